@@ -1,0 +1,93 @@
+//! Bloom filters that keep all of a key's cells in one cache line.
+//!
+//! That costs about 8% more memory than a classic Bloom filter at 0.1%, and makes a lookup one
+//! cache miss instead of ten.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Line, Occupancy, SPREAD, sample_mean, scale};
+
+pub(super) type Bloom<'a> = Blocked<'a, 1>;
+pub(super) type Counting<'a> = Blocked<'a, 4>;
+
+/// Cells are saturating counters of `BITS` bits; with one bit that is a plain Bloom filter.
+#[derive(Clone, Copy)]
+pub(super) struct Blocked<'a, const BITS: u32> {
+    lines: &'a [Line],
+    hashes: u32,
+}
+
+impl<'a, const BITS: u32> Blocked<'a, BITS> {
+    pub const CELLS_PER_LINE: u32 = 512 / BITS;
+    const FULL: u64 = (1 << BITS) - 1;
+
+    pub fn over(lines: &'a [Line], hashes: u32) -> Self {
+        Self { lines, hashes }
+    }
+
+    pub fn may_contain(self, hash: u64) -> bool {
+        let line = self.line(hash);
+        self.cells(hash)
+            .all(|(word, shift)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0)
+    }
+
+    pub fn insert_all(self, hashes: impl Iterator<Item = u64> + Clone) {
+        // Touching every line first lets the processor fetch them side by side.
+        let touch = |sum, hash| sum ^ self.line(hash).0[0].load(Relaxed);
+        std::hint::black_box(hashes.clone().fold(0, touch));
+        hashes.for_each(|hash| self.insert(hash));
+    }
+
+    pub fn insert(self, hash: u64) {
+        self.update(hash, |count| (count + 1).min(Self::FULL));
+    }
+
+    /// A saturated counter has lost count, so it stays saturated.
+    pub fn remove(self, hash: u64) {
+        self.update(hash, |count| match count {
+            full if full == Self::FULL => full,
+            count => count.saturating_sub(1),
+        });
+    }
+
+    pub fn occupancy(self) -> Occupancy {
+        Occupancy {
+            fill_ratio: sample_mean(self.lines, Self::fill),
+            false_positive_ratio: sample_mean(self.lines, |line| {
+                Self::fill(line).powi(self.hashes as i32)
+            }),
+        }
+    }
+
+    fn fill(line: &Line) -> f64 {
+        let lowest_bits = u64::MAX / Self::FULL;
+        let used = line.0.iter().map(|word| {
+            let word = word.load(Relaxed);
+            ((0..BITS).fold(0, |any, bit| any | word >> bit) & lowest_bits).count_ones()
+        });
+        f64::from(used.sum::<u32>()) / f64::from(Self::CELLS_PER_LINE)
+    }
+
+    /// A load and a store suffice, since only one thread writes.
+    fn update(self, hash: u64, change: impl Fn(u64) -> u64) {
+        let line = self.line(hash);
+        for (word, shift) in self.cells(hash) {
+            let old = line.0[word].load(Relaxed);
+            let count = change(old >> shift & Self::FULL);
+            line.0[word].store(old & !(Self::FULL << shift) | count << shift, Relaxed);
+        }
+    }
+
+    fn line(self, hash: u64) -> &'a Line {
+        &self.lines[scale(hash, self.lines.len())]
+    }
+
+    /// The word, and the shift within it, of each of the key's cells.
+    fn cells(self, mut hash: u64) -> impl Iterator<Item = (usize, u32)> {
+        (0..self.hashes).map(move |_| {
+            hash = hash.wrapping_mul(SPREAD);
+            let bit = (hash >> 55) as u32 & !(BITS - 1);
+            (bit as usize / 64, bit % 64)
+        })
+    }
+}

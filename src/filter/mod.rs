@@ -1,0 +1,188 @@
+//! Membership filters: "no" is certain, "maybe" is not.
+//!
+//! Any number of threads may read a filter while one thread writes it.
+
+mod blocked;
+mod cuckoo;
+mod sizing;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use blocked::{Bloom, Counting};
+use cuckoo::Cuckoo;
+pub use sizing::Layout;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The smallest. A deleted key stays a "maybe" until the next rebuild.
+    #[default]
+    Bloom,
+    Cuckoo,
+    Counting,
+}
+
+/// One cache line: the unit of allocation, and all that a Bloom lookup touches.
+#[derive(Default)]
+#[repr(align(64))]
+struct Line([AtomicU64; 8]);
+
+/// Secret hash seeds, so that nobody can compute false positives in advance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Seeds([u64; 4]);
+
+impl Seeds {
+    pub fn random() -> Self {
+        let draw = || getrandom::u64().expect("the system supplies random numbers");
+        Self::distinct([draw(), draw(), draw(), draw()])
+    }
+
+    /// seahash needs four different seeds; the two low bits see to that.
+    pub fn distinct(values: [u64; 4]) -> Self {
+        Self(std::array::from_fn(|index| values[index] & !3 | index as u64))
+    }
+
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        let [a, b, c, d] = self.0;
+        KeyHash(seahash::hash_seeded(key, a, b, c, d))
+    }
+}
+
+/// A key as one filter's [`Seeds`] hash it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyHash(u64);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot allocate {0} bytes for the filter; lower max_memory or capacity")]
+pub struct OutOfMemory(u64);
+
+/// How full a filter is, measured from its contents.
+#[derive(Clone, Copy, Debug)]
+pub struct Occupancy {
+    /// The share of bits, counters or slots in use.
+    pub fill_ratio: f64,
+    pub false_positive_ratio: f64,
+}
+
+pub struct Filter {
+    layout: Layout,
+    seeds: Seeds,
+    lines: Box<[Line]>,
+    keys: AtomicU64,
+    /// Odd while a cuckoo filter moves entries.
+    moves: AtomicU64,
+    trusts_removals: AtomicBool,
+}
+
+impl Filter {
+    pub fn new(layout: Layout, seeds: Seeds) -> Result<Self, OutOfMemory> {
+        let too_large = || OutOfMemory(layout.size_bytes());
+        let count = usize::try_from(layout.lines).map_err(|_| too_large())?;
+        let mut lines = Vec::new();
+        lines.try_reserve_exact(count).map_err(|_| too_large())?;
+        lines.resize_with(count, Line::default);
+        Ok(Self {
+            layout,
+            seeds,
+            lines: lines.into_boxed_slice(),
+            keys: AtomicU64::new(0),
+            moves: AtomicU64::new(0),
+            trusts_removals: AtomicBool::new(layout.kind != Kind::Bloom),
+        })
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Insertions less effective removals; a key inserted twice counts twice.
+    pub fn keys(&self) -> u64 {
+        self.keys.load(Relaxed)
+    }
+
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        self.seeds.hash(key)
+    }
+
+    pub fn may_contain(&self, hash: KeyHash) -> bool {
+        match self.layout.kind {
+            Kind::Bloom => self.bloom().may_contain(hash.0),
+            Kind::Counting => self.counting().may_contain(hash.0),
+            Kind::Cuckoo => self.cuckoo().may_contain(hash.0),
+        }
+    }
+
+    /// Never fails: past its capacity a filter only says "maybe" more often.
+    ///
+    /// Takes a batch because the cache misses of neighbouring keys then overlap.
+    pub fn insert(&self, hashes: &[KeyHash]) {
+        let hashes = hashes.iter().map(|hash| hash.0);
+        self.keys.fetch_add(hashes.len() as u64, Relaxed);
+        match self.layout.kind {
+            Kind::Bloom => self.bloom().insert_all(hashes),
+            Kind::Counting => self.counting().insert_all(hashes),
+            Kind::Cuckoo => hashes.for_each(|hash| self.cuckoo().insert(hash)),
+        }
+    }
+
+    /// Takes back one earlier insertion of the key, if this filter can.
+    ///
+    /// Removing a key that was never inserted could erase another. So the first sign of such a
+    /// caller ends all removals, as does overfilling, which would hide that sign.
+    pub fn remove(&self, hash: KeyHash) {
+        if !self.trusts_removals.load(Relaxed) {
+            return;
+        }
+        if self.keys() > self.layout.capacity || !self.may_contain(hash) {
+            self.trusts_removals.store(false, Relaxed);
+            return;
+        }
+        match self.layout.kind {
+            Kind::Bloom => return,
+            Kind::Counting => self.counting().remove(hash.0),
+            Kind::Cuckoo => self.cuckoo().remove(hash.0),
+        }
+        self.keys.store(self.keys().saturating_sub(1), Relaxed);
+    }
+
+    /// Reads a bounded sample, so its cost does not grow with the filter.
+    pub fn occupancy(&self) -> Occupancy {
+        match self.layout.kind {
+            Kind::Bloom => self.bloom().occupancy(),
+            Kind::Counting => self.counting().occupancy(),
+            Kind::Cuckoo => self.cuckoo().occupancy(),
+        }
+    }
+
+    fn bloom(&self) -> Bloom<'_> {
+        Bloom::over(&self.lines, self.layout.hashes)
+    }
+
+    fn counting(&self) -> Counting<'_> {
+        Counting::over(&self.lines, self.layout.hashes)
+    }
+
+    fn cuckoo(&self) -> Cuckoo<'_> {
+        Cuckoo::over(&self.lines, &self.moves)
+    }
+}
+
+/// An odd constant whose multiples spread evenly: 2^64 divided by the golden ratio.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Maps a hash onto `0..count` by its high bits, without a division.
+fn scale(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
+}
+
+/// The mean of `measure` over evenly spaced lines.
+fn sample_mean(lines: &[Line], measure: impl Fn(&Line) -> f64) -> f64 {
+    const SAMPLED_LINES: usize = 16_384;
+    let sample = lines.iter().step_by(lines.len().div_ceil(SAMPLED_LINES));
+    let count = sample.len() as f64;
+    sample.map(measure).sum::<f64>() / count
+}

@@ -1,0 +1,9 @@
+//! Keys: which spellings count as the same key, and which we dare to judge.
+
+mod fold;
+mod plain;
+mod shape;
+
+pub use fold::{FoldBuffer, Match};
+pub use plain::{KeyTypes, PlainKey, Position, Syntax};
+pub use shape::Shape;

@@ -1,0 +1,153 @@
+//! Plain keys: spellings that every service reads the way we do.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+
+use super::Match;
+
+/// Longer keys are forwarded.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// A requested key whose spelling leaves no room for interpretation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlainKey<'a> {
+    /// As it stands in the request target.
+    pub raw: &'a str,
+    /// Percent-decoded once.
+    pub text: Cow<'a, str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Path,
+    Query,
+}
+
+/// Which keys of a route are plain.
+#[derive(Clone, Debug, Default)]
+pub enum Syntax {
+    /// ASCII letters, digits, `-` and `_`.
+    #[default]
+    Word,
+    Pattern(Regex),
+}
+
+impl Syntax {
+    /// `pattern` must match the whole key.
+    pub fn pattern(pattern: &str) -> Result<Self, regex::Error> {
+        // Compiled alone first, so that a stray parenthesis cannot escape the anchors.
+        Regex::new(pattern)?;
+        Regex::new(&format!("^(?:{pattern})$")).map(Self::Pattern)
+    }
+
+    pub fn read<'a>(&self, raw: &'a str, position: Position) -> Option<PlainKey<'a>> {
+        if raw.is_empty() || raw.len() > MAX_KEY_BYTES {
+            return None;
+        }
+        let text = match self {
+            Self::Word => raw.bytes().all(is_word_byte).then_some(Cow::Borrowed(raw))?,
+            Self::Pattern(pattern) => decode(raw, position).filter(|key| pattern.is_match(key))?,
+        };
+        Some(PlainKey { raw, text })
+    }
+}
+
+fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_'
+}
+
+/// Decodes a key, unless services are known to disagree on the result.
+fn decode(raw: &str, position: Position) -> Option<Cow<'_, str>> {
+    let needless_escape = raw.split('%').skip(1).any(|rest| {
+        let byte = rest.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        byte.is_some_and(|byte| is_word_byte(byte) || byte == b'.')
+    });
+    let plus_or_space = position == Position::Query && raw.contains('+');
+    if needless_escape || plus_or_space || raw.contains([';', '#']) {
+        return None;
+    }
+    let text = percent_decode_str(raw).decode_utf8().ok()?;
+    // A `%` that survives decoding is a bad escape, or one that a second decoder would read.
+    let ambiguous = text.contains(|c: char| c == '%' || c == '\\' || c.is_control())
+        || text.trim() != text
+        || text.split('/').any(|segment| matches!(segment, "" | "." | ".."));
+    (!ambiguous).then_some(text)
+}
+
+/// The types of the keys that a set holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyTypes {
+    pub numbers: bool,
+    pub text: bool,
+}
+
+impl KeyTypes {
+    /// Whether a miss means anything: `007`, `7e0` and `7abc` all find 7 in some services.
+    pub fn can_judge(self, key: &str, matching: Match) -> bool {
+        let starts_like_number =
+            key.trim_start_matches(['-', '+', '.', '_']).starts_with(char::is_numeric);
+        match (self.numbers, self.text) {
+            (true, false) => is_canonical_integer(key),
+            (true, true) if starts_like_number => false,
+            // Many services read a key without letters as an id.
+            _ => matching != Match::Loose || key.contains(char::is_alphabetic),
+        }
+    }
+}
+
+fn is_canonical_integer(key: &str) -> bool {
+    key.parse::<i64>().is_ok_and(|number| itoa::Buffer::new().format(number) == key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_words_are_plain_by_default() {
+        assert!(Syntax::Word.read("Al-ice_7", Position::Path).is_some());
+        let long = "a".repeat(MAX_KEY_BYTES + 1);
+        for odd in ["", "%61lice", "~61lice", "a,b", "a;x=1", "a.json", "a%2F", "a/", "é", &long] {
+            assert_eq!(Syntax::Word.read(odd, Position::Path), None, "{odd}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_widens_that_but_never_to_ambiguous_spellings() {
+        let anything = Syntax::pattern("(?s).*").unwrap();
+        let read = |raw, position| anything.read(raw, position).map(|key| key.text);
+        assert_eq!(read("%40scope%2Fa.b", Position::Path).unwrap(), "@scope/a.b");
+        assert_eq!(read("a+b", Position::Path).unwrap(), "a+b");
+        assert_eq!(read("a+b", Position::Query), None);
+        for odd in [
+            "..", "a/../b", "a/./b", "a//b", "a/", "%2e%2e", "%", "%4", "%zz", "%2561", "%ff",
+            "%61", "a%00", "a;b", "a%5Cb", "a%20",
+        ] {
+            assert_eq!(read(odd, Position::Path), None, "{odd}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_matches_the_whole_key() {
+        assert!(Syntax::pattern("a|b").unwrap().read("ab", Position::Path).is_none());
+        assert!(Syntax::pattern("a)|(b").is_err());
+    }
+
+    #[test]
+    fn numbers_are_judged_in_one_spelling_only() {
+        let integers = KeyTypes { numbers: true, text: false };
+        for key in ["0", "7", "-3", "9223372036854775807"] {
+            assert!(integers.can_judge(key, Match::Loose), "{key}");
+        }
+        for key in ["007", "+7", "-0", "7e0", "7abc", "0x7", "1_0", "abc", "9223372036854775808"] {
+            assert!(!integers.can_judge(key, Match::Loose), "{key}");
+        }
+        let mixed = KeyTypes { numbers: true, text: true };
+        assert!(mixed.can_judge("abc7", Match::Exact) && !mixed.can_judge("7abc", Match::Exact));
+        let text = KeyTypes { numbers: false, text: true };
+        assert!(text.can_judge("7", Match::Exact) && text.can_judge("7abc", Match::Loose));
+        assert!(!text.can_judge("7", Match::Loose) && !text.can_judge("1_0", Match::Loose));
+    }
+}

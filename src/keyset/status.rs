@@ -1,0 +1,126 @@
+//! What a set tells its operator.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tracing::{debug, info, warn};
+
+use super::Shared;
+use crate::clock::Moment;
+use crate::filter::Kind;
+use crate::key::Match;
+use crate::source::Tracking;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Health {
+    pub scans: u64,
+    pub failed_scans: u64,
+    pub last_scan_seconds: Option<f64>,
+    /// Why the last scan failed, if it did.
+    pub scan_error: Option<String>,
+    /// Why the last barrier failed, if it did.
+    pub stale_because: Option<String>,
+    pub tracking: Option<Tracking>,
+}
+
+/// Each method logs only what is news, as a busy database repeats these events without end.
+impl Health {
+    pub(super) fn scan_succeeded(&mut self, set: &str, keys: u64, took: Duration, tracking: Tracking) {
+        if self.scan_error.take().is_some() || self.tracking.as_ref() != Some(&tracking) {
+            info!(set, keys, ?took, ?tracking, "filter built");
+        }
+        self.scans += 1;
+        self.last_scan_seconds = Some(took.as_secs_f64());
+        self.tracking = Some(tracking);
+    }
+
+    pub(super) fn scan_failed(&mut self, set: &str, error: String) {
+        if self.scan_error.as_ref() != Some(&error) {
+            warn!(set, error, "scan failed");
+        }
+        self.failed_scans += 1;
+        self.scan_error = Some(error);
+    }
+
+    pub(super) fn fell_behind(&mut self, set: &str, cause: String) {
+        debug!(set, cause, "forwarding misses");
+        self.stale_because = Some(cause);
+    }
+
+    pub(super) fn caught_up(&mut self) {
+        self.stale_because = None;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// There is no filter yet, so everything is forwarded.
+    Loading,
+    Current,
+    /// The filter may be behind the source, so misses are forwarded.
+    Stale,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SetStatus {
+    pub name: String,
+    pub source: String,
+    #[serde(rename = "match")]
+    pub matching: Match,
+    pub state: State,
+    #[serde(flatten)]
+    pub health: Health,
+    pub target_false_positive_ratio: f64,
+    pub filter: Option<FilterStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FilterStatus {
+    pub kind: Kind,
+    pub age_seconds: f64,
+    pub keys: u64,
+    pub capacity_keys: u64,
+    pub size_bytes: u64,
+    pub recommended_capacity_keys: u64,
+    pub recommended_size_bytes: u64,
+    pub fill_ratio: f64,
+    pub saturation_ratio: f64,
+    pub estimated_false_positive_ratio: f64,
+}
+
+impl SetStatus {
+    pub(super) fn of(shared: &Shared) -> Self {
+        let (settings, health) = (&shared.settings, shared.health.lock().clone());
+        let filter = shared.current.load_full().map(|generation| {
+            let filter = &generation.keys.filter;
+            let (layout, keys, occupancy) = (filter.layout(), filter.keys(), filter.occupancy());
+            let recommended = settings.ideal_layout(keys);
+            FilterStatus {
+                kind: layout.kind,
+                age_seconds: Moment::now().since(generation.scanned_at).as_secs_f64(),
+                keys,
+                capacity_keys: layout.capacity,
+                size_bytes: layout.size_bytes(),
+                recommended_capacity_keys: recommended.capacity,
+                recommended_size_bytes: recommended.size_bytes(),
+                fill_ratio: occupancy.fill_ratio,
+                saturation_ratio: keys as f64 / layout.capacity as f64,
+                estimated_false_positive_ratio: occupancy.false_positive_ratio,
+            }
+        });
+        Self {
+            name: settings.name.clone(),
+            source: shared.source.describe(),
+            matching: settings.matching,
+            state: match (&filter, &health.stale_because) {
+                (None, _) => State::Loading,
+                (Some(_), None) => State::Current,
+                (Some(_), Some(_)) => State::Stale,
+            },
+            health,
+            target_false_positive_ratio: settings.false_positive_rate,
+            filter,
+        }
+    }
+}

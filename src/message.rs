@@ -1,0 +1,170 @@
+//! Requests and responses as both lanes of the proxy present them.
+
+use std::net::IpAddr;
+
+pub use httparse::Header;
+
+use crate::clock::Moment;
+
+/// Larger bodies are relayed but not studied.
+pub const MAX_STUDIED_BODY_BYTES: usize = 256 * 1024;
+
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// The raw target, not decoded or normalised.
+    pub target: &'a str,
+    pub headers: &'a [Header<'a>],
+    pub client: IpAddr,
+    /// No earlier than the request's last byte, and than the response to the one before it.
+    pub arrived: Moment,
+}
+
+impl<'a> Request<'a> {
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        values(self.headers, name).next()
+    }
+
+    pub fn is_head(&self) -> bool {
+        self.method == "HEAD"
+    }
+
+    pub fn path_and_query(&self) -> (&'a str, Option<&'a str>) {
+        match memchr::memchr(b'?', self.target.as_bytes()) {
+            Some(mark) => (&self.target[..mark], Some(&self.target[mark + 1..])),
+            None => (self.target, None),
+        }
+    }
+
+    /// The raw name and value of each query parameter.
+    pub fn params(&self) -> impl Iterator<Item = (&'a str, Option<&'a str>)> + use<'a> {
+        self.path_and_query().1.into_iter().flat_map(split_params)
+    }
+}
+
+pub fn split_params(query: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    query.split('&').map(|param| match param.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (param, None),
+    })
+}
+
+/// What the service answered.
+#[derive(Clone, Debug)]
+pub struct Response {
+    pub status: u16,
+    /// Present if the gate asked for it, and it arrived whole and small enough.
+    pub content: Option<Content>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Content {
+    pub reason: String,
+    /// End-to-end headers only.
+    pub headers: Vec<(String, Vec<u8>)>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn status_only(status: u16) -> Self {
+        Self { status, content: None }
+    }
+
+    pub fn with_head(status: u16, reason: &str, headers: &[Header]) -> Self {
+        let headers = end_to_end(headers).map(|header| (header.name.into(), header.value.into()));
+        let content = Content { reason: reason.into(), headers: headers.collect(), body: vec![] };
+        Self { status, content: Some(content) }
+    }
+
+    pub fn append_body(&mut self, bytes: &[u8]) {
+        self.content.take_if(|content| content.body.len() + bytes.len() > MAX_STUDIED_BODY_BYTES);
+        if let Some(content) = &mut self.content {
+            content.body.extend_from_slice(bytes);
+        }
+    }
+}
+
+impl Content {
+    pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        let named = self.headers.iter().filter(|header| header.0.eq_ignore_ascii_case(name));
+        named.map(|header| header.1.as_slice())
+    }
+}
+
+pub fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    let named = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+    named.map(|header| header.value)
+}
+
+/// The items of a comma-separated header value.
+pub fn list_items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Whether `Connection` lists `option`.
+pub fn has_connection_option(headers: &[Header], option: &str) -> bool {
+    let mut options = values(headers, "connection").flat_map(list_items);
+    options.any(|item| item.eq_ignore_ascii_case(option.as_bytes()))
+}
+
+/// Whether a `Connection` value says no more than whether to keep the connection.
+pub fn is_simple_connection(value: &[u8]) -> bool {
+    value.eq_ignore_ascii_case(b"keep-alive") || value.eq_ignore_ascii_case(b"close")
+}
+
+pub fn is_hop_by_hop(name: &str) -> bool {
+    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"]
+        .iter()
+        .any(|hop| name.eq_ignore_ascii_case(hop))
+}
+
+/// The headers that a proxy passes on.
+pub fn end_to_end<'h, 'a>(headers: &'h [Header<'a>]) -> impl Iterator<Item = &'h Header<'a>> {
+    let names_others = !values(headers, "connection").all(is_simple_connection);
+    headers.iter().filter(move |header| {
+        // `Connection` cannot take away the header that says where the body ends.
+        let nominated = names_others
+            && has_connection_option(headers, header.name)
+            && !header.name.eq_ignore_ascii_case("content-length");
+        !is_hop_by_hop(header.name) && !nominated
+    })
+}
+
+pub fn status_has_body(status: u16) -> bool {
+    !matches!(status, 100..200 | 204 | 304)
+}
+
+pub fn write_status_line(out: &mut Vec<u8>, status: u16, reason: &str) {
+    out.extend_from_slice(b"HTTP/1.1 ");
+    out.extend_from_slice(itoa::Buffer::new().format(status).as_bytes());
+    out.push(b' ');
+    out.extend_from_slice(reason.as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+pub fn write_header(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
+}
+
+pub const CHUNKED_HEADER: &[u8] = b"Transfer-Encoding: chunked\r\n";
+pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+
+pub fn write_chunk_size(out: &mut Vec<u8>, size: usize) {
+    use std::io::Write;
+    write!(out, "{size:x}\r\n").expect("a vector takes every write");
+}
+
+#[cfg(test)]
+pub(crate) fn with_request<T>(
+    line: &str,
+    headers: &[(&str, &str)],
+    run: impl FnOnce(&Request) -> T,
+) -> T {
+    let (method, target) = line.split_once(' ').unwrap();
+    let headers: Vec<_> =
+        headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
+    let client = [127, 0, 0, 1].into();
+    run(&Request { method, target, headers: &headers, client, arrived: Moment::NEVER })
+}

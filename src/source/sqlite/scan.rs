@@ -1,0 +1,242 @@
+//! Reads every key, in transactions too short to hold up a writer or a checkpoint.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Rows, params_from_iter};
+
+use super::database::Database;
+use super::raw;
+use crate::source::selection::quote;
+use crate::source::{Column, Error, Result, Selection, StoredKey};
+
+const TRANSACTION_TIME: Duration = Duration::from_millis(5);
+const ROWS_BETWEEN_CLOCK_READS: u32 = 256;
+
+/// With these, the keys could change while the database does not.
+const UNSTEADY_FUNCTIONS: [&str; 12] = [
+    "random", "randomblob", "date", "time", "datetime", "julianday", "unixepoch", "strftime",
+    "timediff", "current_date", "current_time", "current_timestamp",
+];
+
+pub struct Plan {
+    steps: Steps,
+    pub gapless: bool,
+    pub numeric: bool,
+}
+
+enum Steps {
+    /// Each query yields the key, and last the value that it is ordered by.
+    InPieces { first: String, ties: String, next: String },
+    AtOnce(String),
+}
+
+impl Plan {
+    pub fn all(database: &Database, selection: &Selection) -> Result<Vec<Self>> {
+        let connection = &database.connection;
+        match selection {
+            Selection::Columns(columns) => {
+                columns.iter().map(|column| Self::for_column(connection, column)).collect()
+            }
+            Selection::Query(query) => Ok(vec![Self::for_query(connection, query)?]),
+        }
+    }
+
+    fn for_query(connection: &Connection, query: &str) -> Result<Self> {
+        let (report, functions) = mpsc::channel();
+        connection.authorizer(Some(move |context: AuthContext| {
+            if let AuthAction::Function { function_name } = context.action {
+                report.send(function_name.to_ascii_lowercase()).ok();
+            }
+            Authorization::Allow
+        }))?;
+        let statement = connection.prepare(query);
+        connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
+        let statement = statement?;
+        if let Some(name) = functions.iter().find(|name| UNSTEADY_FUNCTIONS.contains(&&**name)) {
+            return Err(Error::Setup(format!(
+                "the query calls {name}(), so a key could appear without any change to the \
+                 database; leave that condition out, as extra keys are harmless"
+            )));
+        }
+        let columns = statement.columns();
+        let ([column], true, 0) = (&*columns, statement.readonly(), statement.parameter_count()) else {
+            return Err(Error::Setup("the query must be a SELECT of one column, without parameters".into()));
+        };
+        let numeric = column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
+        Ok(Self { steps: Steps::AtOnce(query.into()), gapless: true, numeric })
+    }
+
+    fn for_column(connection: &Connection, column: &Column) -> Result<Self> {
+        let (table, key) = (quote(&column.table), quote(&column.name));
+        let is_table = require_column(connection, column)?;
+        let whole = Self::for_query(connection, &format!("SELECT {key} FROM {table}"))?;
+        // In key order, a row that REPLACE or VACUUM gives a new rowid is still met. Row order is
+        // the last resort.
+        let orders = [
+            (key.clone(), true),
+            (format!("{key} COLLATE NOCASE"), true),
+            (format!("{key} COLLATE BINARY"), true),
+            (format!("lower({key})"), true),
+            ("_rowid_".into(), false),
+        ];
+        for (order, gapless) in orders.into_iter().filter(|_| is_table) {
+            let columns = if order.starts_with(&key) { key.clone() } else { format!("{key}, {order}") };
+            let select = |condition: &str| {
+                format!("SELECT {columns} FROM {table} WHERE {order} {condition} ORDER BY {order}")
+            };
+            if uses_index(connection, &select("> ?1")) {
+                let steps = Steps::InPieces { first: select("IS NOT NULL"), ties: select("= ?1"), next: select("> ?1") };
+                return Ok(Self { steps, gapless, ..whole });
+            }
+        }
+        Ok(whole)
+    }
+
+    pub fn run(&self, database: &Database, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
+        let connection = &database.connection;
+        match &self.steps {
+            Steps::AtOnce(query) => raw::giving_way_to_writers(connection, || {
+                read_piece(connection.prepare(query)?.query([])?, None, sink).map(drop)
+            })?,
+            Steps::InPieces { first, ties, next } => {
+                let mut position: Option<Position> = None;
+                loop {
+                    let transaction = connection.unchecked_transaction()?;
+                    let mut statement = connection.prepare_cached(if position.is_some() { next } else { first })?;
+                    let rows = statement.query(params_from_iter(position.iter().map(|last| last.order.bind())))?;
+                    let deadline = Instant::now() + TRANSACTION_TIME;
+                    let Some(last) = read_piece(rows, Some(deadline), sink)? else { return Ok(()) };
+                    read_ties(connection.prepare_cached(ties)?.query([last.order.bind()])?, &last, sink)?;
+                    transaction.rollback()?;
+                    position = Some(last);
+                }
+            }
+        }
+    }
+}
+
+/// Says whether the column is in an ordinary table, rather than a view or a virtual table.
+fn require_column(connection: &Connection, column: &Column) -> Result<bool> {
+    let names = |query: &str, parameters: &[&String]| -> Result<Vec<String>> {
+        let mut statement = connection.prepare(query)?;
+        let names = statement.query_map(params_from_iter(parameters), |row| row.get(0))?;
+        Ok(names.collect::<rusqlite::Result<_>>()?)
+    };
+    let Column { table, name } = column;
+    let kind: Option<String> = connection
+        .query_row("SELECT type FROM pragma_table_list(?1)", [table], |row| row.get(0))
+        .optional()?;
+    let Some(kind) = kind else {
+        let tables = names("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%' ORDER BY 1", &[])?;
+        return Err(Error::Setup(format!("there is no table {table:?}; the database has: {}", tables.join(", "))));
+    };
+    let columns = names("SELECT name FROM pragma_table_xinfo(?1)", &[table])?;
+    if !columns.iter().map(String::as_str).chain(["rowid"]).any(|own| own.eq_ignore_ascii_case(name)) {
+        return Err(Error::Setup(format!("table {table:?} has no column {name:?}; it has: {}", columns.join(", "))));
+    }
+    Ok(kind == "table")
+}
+
+/// Whether SQLite can run the query by a search in an index, with no sort.
+pub(super) fn uses_index(connection: &Connection, query: &str) -> bool {
+    let steps = || -> rusqlite::Result<Vec<String>> {
+        let mut statement = connection.prepare(&format!("EXPLAIN QUERY PLAN {query}"))?;
+        statement.raw_query().mapped(|row| row.get("detail")).collect()
+    };
+    let is_slow = |step: &String| {
+        step.starts_with("SCAN") && step != "SCAN CONSTANT ROW"
+            || ["TEMP B-TREE", "AUTOMATIC", "ANY("].iter().any(|sign| step.contains(sign))
+    };
+    steps().is_ok_and(|steps| !steps.iter().any(is_slow))
+}
+
+/// The last row of a piece.
+struct Position {
+    key: Saved,
+    order: Saved,
+}
+
+/// A value that outlives its row. Unlike rusqlite's `Value`, it keeps text that is not UTF-8.
+#[derive(PartialEq)]
+enum Saved {
+    Plain(ValueRef<'static>),
+    Text(Vec<u8>),
+    Blob(Vec<u8>),
+}
+
+impl Saved {
+    fn new(value: ValueRef) -> Self {
+        match value {
+            ValueRef::Null => Self::Plain(ValueRef::Null),
+            ValueRef::Integer(number) => Self::Plain(ValueRef::Integer(number)),
+            ValueRef::Real(number) => Self::Plain(ValueRef::Real(number)),
+            ValueRef::Text(bytes) => Self::Text(bytes.into()),
+            ValueRef::Blob(bytes) => Self::Blob(bytes.into()),
+        }
+    }
+
+    fn bind(&self) -> ToSqlOutput<'_> {
+        ToSqlOutput::Borrowed(match self {
+            Self::Plain(value) => *value,
+            Self::Text(bytes) => ValueRef::Text(bytes),
+            Self::Blob(bytes) => ValueRef::Blob(bytes),
+        })
+    }
+}
+
+/// Reads until the deadline, and says where it stopped if that was before the end.
+fn read_piece(
+    mut rows: Rows,
+    deadline: Option<Instant>,
+    sink: &mut dyn FnMut(StoredKey),
+) -> Result<Option<Position>> {
+    let mut count = 0u32;
+    while let Some(row) = rows.next()? {
+        let key = row.get_ref(0)?;
+        with_key(key, &mut *sink)?;
+        count = count.wrapping_add(1);
+        if count % ROWS_BETWEEN_CLOCK_READS == 0 && deadline.is_some_and(|end| Instant::now() > end) {
+            let order = row.get_ref(row.as_ref().column_count() - 1)?;
+            return Ok(Some(Position { key: Saved::new(key), order: Saved::new(order) }));
+        }
+    }
+    Ok(None)
+}
+
+/// The next piece starts after every row that sorts like the last one, so those are read now.
+fn read_ties(mut rows: Rows, last: &Position, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
+    let mut skipped_last = false;
+    while let Some(row) = rows.next()? {
+        let key = row.get_ref(0)?;
+        if !skipped_last && Saved::new(key) == last.key {
+            skipped_last = true;
+        } else {
+            with_key(key, &mut *sink)?;
+        }
+    }
+    Ok(())
+}
+
+/// Passes a stored value on as a key. NULL is none.
+pub(super) fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<()> {
+    match value {
+        ValueRef::Null => {}
+        ValueRef::Integer(number) => take(StoredKey::Number(itoa::Buffer::new().format(number))),
+        ValueRef::Real(number) => take(StoredKey::Number(&number.to_string())),
+        ValueRef::Text(bytes) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
+        ValueRef::Blob(bytes) => match str::from_utf8(bytes) {
+            Ok(text) if !text.contains(char::is_control) => take(StoredKey::Text(text)),
+            _ => {
+                return Err(Error::Setup(
+                    "a key is a binary value; use a query that spells it as requests do, such as \
+                     SELECT hex(id) FROM items"
+                        .into(),
+                ));
+            }
+        },
+    }
+    Ok(())
+}
