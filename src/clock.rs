@@ -1,9 +1,10 @@
 //! Monotonic time as a plain number, so that it fits in an atomic and tests can make it up.
 
+use std::cell::RefCell;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// Nanoseconds since this process first read the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,4 +66,20 @@ impl AtomicMoment {
     pub fn advance(&self, moment: Moment) {
         self.0.fetch_max(moment.0, Ordering::AcqRel);
     }
+}
+
+/// Passes the current time, as a `Date` header spells it. Each thread formats it once a second.
+pub fn with_http_date<T>(now: Moment, take: impl FnOnce(&str) -> T) -> T {
+    thread_local! {
+        static DATE: RefCell<(String, Moment)> = RefCell::default();
+    }
+    DATE.with_borrow_mut(|(date, expires)| {
+        if now >= *expires {
+            let time = SystemTime::now();
+            let fraction = time.duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+            *date = httpdate::fmt_http_date(time);
+            *expires = now + (Duration::from_secs(1) - Duration::from_nanos(fraction.into()));
+        }
+        take(date)
+    })
 }

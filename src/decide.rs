@@ -10,7 +10,11 @@ pub enum Facts<'a> {
     NoRoute,
     Odd(Oddity<'a>),
     /// A plain request. Its standing is only looked up for a confirmed miss.
-    Plain { lookup: Lookup, standing: Option<Standing<'a>>, mode: Mode },
+    Plain {
+        lookup: Lookup,
+        standing: Option<Standing<'a>>,
+        mode: Mode,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -22,9 +26,9 @@ pub enum Decision<'a> {
 macro_rules! reasons {
     ($($(#[doc = $doc:literal])+ $variant:ident = $label:literal,)+) => {
         /// Why a request was answered or forwarded.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
         pub enum Reason {
-            $($(#[doc = $doc])+ $variant,)+
+            $($(#[doc = $doc])+ #[serde(rename = $label)] $variant,)+
         }
 
         impl Reason {
@@ -122,10 +126,20 @@ mod tests {
     #[test]
     fn exactly_one_combination_of_facts_is_answered() {
         let template = Template::written(http::StatusCode::NOT_FOUND, &[], "");
-        let lookups = [Lookup::NoFilter, Lookup::Ambiguous, Lookup::Maybe, Lookup::Stale, Lookup::Missing(Proof::assumed())];
+        let lookups = [
+            Lookup::NoFilter,
+            Lookup::Ambiguous,
+            Lookup::Maybe,
+            Lookup::Stale,
+            Lookup::Missing(Proof::assumed()),
+        ];
         let standings = [
-            Standing::Ready(&template), Standing::AuditDue, Standing::Learning,
-            Standing::Exception, Standing::RefusedClient, Standing::Suspended,
+            Standing::Ready(&template),
+            Standing::AuditDue,
+            Standing::Learning,
+            Standing::Exception,
+            Standing::RefusedClient,
+            Standing::Suspended,
         ];
         let mut answered = Vec::new();
         for lookup in lookups {
@@ -137,6 +151,9 @@ mod tests {
                 }
             }
         }
-        assert!(matches!(answered[..], [(Lookup::Missing(_), Some(Standing::Ready(_)), Mode::Enforce)]));
+        assert!(matches!(
+            answered[..],
+            [(Lookup::Missing(_), Some(Standing::Ready(_)), Mode::Enforce)]
+        ));
     }
 }

@@ -48,7 +48,7 @@ impl Auditor {
     }
 
     fn is_sampled(&self, hash: u64, now: Moment) -> bool {
-        let sampled = hash % SAMPLE_ONE_IN == 0 && now >= self.next_sample.get();
+        let sampled = hash.is_multiple_of(SAMPLE_ONE_IN) && now >= self.next_sample.get();
         if sampled {
             self.next_sample.set(now + SAMPLE_SPACING);
         }

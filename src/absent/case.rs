@@ -73,12 +73,15 @@ impl<'a> Case<'a> {
     pub(super) fn incidentals(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
         let headers = self.headers().filter(|(header, role)| match role {
             // `no-cache` in an answer is the service's own word, not an echo.
-            Role::Inert => !["cache-control", "pragma"].iter().any(|name| header.name.eq_ignore_ascii_case(name)),
+            Role::Inert => !["cache-control", "pragma"]
+                .iter()
+                .any(|name| header.name.eq_ignore_ascii_case(name)),
             Role::ClientAddress | Role::Ignored => true,
             Role::RequestId => !is_echoable_id(header.value),
             Role::Variant | Role::Connection | Role::BodyLength => false,
         });
-        let params = self.plain.ignored_params.iter().map(|(name, value)| (*name, value.as_bytes()));
+        let params =
+            self.plain.ignored_params.iter().map(|(name, value)| (*name, value.as_bytes()));
         headers.map(|(header, _)| (header.name, header.value)).chain(params)
     }
 

@@ -105,6 +105,21 @@ impl Settings {
     pub fn denies(&self, status: u16) -> bool {
         status >= 400 && self.is_absent_status(status)
     }
+
+    /// Whether a response says that the key exists. `by_content` judges if the status cannot.
+    pub fn status_says_found(
+        &self,
+        status: u16,
+        by_content: impl FnOnce() -> Option<bool>,
+    ) -> Option<bool> {
+        if self.denies(status) {
+            Some(false)
+        } else if self.absent_is_success() && !proves_nothing(status) {
+            by_content()
+        } else {
+            (200..400).contains(&status).then_some(true)
+        }
+    }
 }
 
 /// An overloaded or failing service says nothing about the key.
@@ -135,9 +150,10 @@ impl Learner {
         if self.is_refused(case, now) {
             return Standing::RefusedClient;
         }
-        let ready = self.templates(case).iter().find_map(|evidence| {
-            evidence.class_for(case).map(|class| (&evidence.template, class))
-        });
+        let ready = self
+            .templates(case)
+            .iter()
+            .find_map(|evidence| evidence.class_for(case).map(|class| (&evidence.template, class)));
         match ready {
             None => Standing::Learning,
             Some((_, class)) if self.auditor.is_due(case.key_hash, &class.checked_at, now) => {
@@ -147,15 +163,10 @@ impl Learner {
         }
     }
 
-    /// Whether the service's answer says that the key exists, if it says anything.
-    pub fn key_was_found(&self, case: &Case, response: &Response) -> Option<bool> {
-        if self.settings.denies(response.status) {
-            return Some(false);
-        }
-        if !self.settings.absent_is_success() || proves_nothing(response.status) {
-            return (200..400).contains(&response.status).then_some(true);
-        }
-        let answering = self.templates(case).iter().find(|known| known.class_for(case).is_some())?;
+    /// Nothing, if the absent answer to such a request is not known yet.
+    pub fn differs_from_absent_answer(&self, case: &Case, response: &Response) -> Option<bool> {
+        let answering =
+            self.templates(case).iter().find(|known| known.class_for(case).is_some())?;
         Some(!answering.template.agrees(case, response.status, response.content.as_ref()))
     }
 
@@ -168,9 +179,7 @@ impl Learner {
             return Finding::Unremarkable;
         }
         let is_absent_status = self.settings.is_absent_status(status);
-        let answering = self.templates(case).iter().find(|known| known.class_for(case).is_some());
-        let contradicted = answering
-            .is_some_and(|known| !known.template.agrees(case, status, seen.response.content.as_ref()));
+        let contradicted = self.differs_from_absent_answer(case, seen.response) == Some(true);
         let found = match status {
             _ if contradicted && self.settings.absent_is_success() => !self.settings.denies(status),
             _ if is_absent_status => false,
@@ -178,8 +187,11 @@ impl Learner {
             300..400 => contradicted,
             _ => false,
         };
-        let hints_at_key = matches!(status, 300..400 | 401 | 403) && !self.templates(case).is_empty();
-        if (found || contradicted || hints_at_key && !is_absent_status) && self.exceptions.len() < MAX_EXCEPTIONS {
+        let hints_at_key =
+            matches!(status, 300..=399 | 401 | 403) && !self.templates(case).is_empty();
+        if (found || contradicted || hints_at_key && !is_absent_status)
+            && self.exceptions.len() < MAX_EXCEPTIONS
+        {
             self.exceptions.insert(case.key_hash);
         }
         if contradicted {
@@ -205,7 +217,10 @@ impl Learner {
             variants: self.variants.len(),
             confirmed_classes: templates.map(Evidence::confirmed_classes).sum(),
             exceptions: self.exceptions.len(),
-            suspended_for_misses: self.suspension.as_ref().map(|run| CLEAN_RUN.saturating_sub(run.clean)),
+            suspended_for_misses: self
+                .suspension
+                .as_ref()
+                .map(|run| CLEAN_RUN.saturating_sub(run.clean)),
             last_obstacle: self.last_obstacle.clone(),
         }
     }
@@ -244,16 +259,23 @@ impl Learner {
 
     fn learn(&mut self, case: &Case, seen: &Observation) -> Result<(), String> {
         let Response { status, content } = seen.response;
-        let agreed = self.variant(case, seen.now).ok_or("the request's headers are too long")?.weigh(case, seen);
+        let agreed = self
+            .variant(case, seen.now)
+            .ok_or("the request's headers are too long")?
+            .weigh(case, seen);
         if !self.settings.is_absent_status(*status) {
-            return Err(format!("the service answered a miss with {status}, which is not in absent_status"));
+            return Err(format!(
+                "the service answered a miss with {status}, which is not in absent_status"
+            ));
         }
         if agreed {
             self.count_clean_miss(seen.scanned_at);
             return Ok(());
         }
         let template = match (&self.settings.written, content) {
-            (Some(written), _) if written.agrees(case, *status, content.as_ref()) => written.clone(),
+            (Some(written), _) if written.agrees(case, *status, content.as_ref()) => {
+                written.clone()
+            }
             (Some(_), _) => return Err("the service's answer is not the one under absent:".into()),
             (None, Some(content)) => Template::infer(case, *status, content, seen.wall_clock)?,
             (None, None) => return Err("the absent answer is too large".into()),
@@ -290,7 +312,9 @@ impl Learner {
 
     /// Evicts unconfirmed variants first, so that a flood of new ones cannot displace the useful.
     fn make_room(&mut self, bytes: usize) {
-        while self.variants.len() >= MAX_VARIANTS || self.learned_bytes() + bytes > MAX_LEARNED_BYTES {
+        while self.variants.len() >= MAX_VARIANTS
+            || self.learned_bytes() + bytes > MAX_LEARNED_BYTES
+        {
             let weakest = self.variants.iter().min_by_key(|(_, variant)| {
                 (variant.templates.iter().any(Evidence::is_confirmed), variant.observed_at)
             });
@@ -300,7 +324,11 @@ impl Learner {
     }
 
     fn learned_bytes(&self) -> usize {
-        self.variants.values().flat_map(|variant| &variant.templates).map(Evidence::size_bytes).sum()
+        self.variants
+            .values()
+            .flat_map(|variant| &variant.templates)
+            .map(Evidence::size_bytes)
+            .sum()
     }
 }
 

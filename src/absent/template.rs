@@ -4,10 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Case;
 use super::text::{Text, occurrences};
-use crate::message::{
-    CHUNKED_HEADER, Content, LAST_CHUNK, list_items, status_has_body, write_chunk_size,
-    write_status_line,
-};
+use crate::message::{Content, Wire, list_items, status_has_body};
 
 #[derive(Clone, Debug)]
 pub struct Template {
@@ -15,7 +12,7 @@ pub struct Template {
     reason: String,
     headers: Vec<(String, Value)>,
     body: Text,
-    chunked: bool,
+    lacks_length: bool,
     echoes_key: bool,
     /// Incidental request values that the answer contained. It is only for requests that share them.
     pins: Vec<(String, Vec<u8>)>,
@@ -41,7 +38,8 @@ struct HeadLength {
 
 impl HeadLength {
     fn observed(case: &Case, content: &Content) -> Option<Self> {
-        let length: u32 = str::from_utf8(content.values("content-length").next()?).ok()?.parse().ok()?;
+        let length: u32 =
+            str::from_utf8(content.values("content-length").next()?).ok()?.parse().ok()?;
         Some(Self { key_length: case.key_length() as i64, length: length.into(), echoes: None })
     }
 
@@ -74,20 +72,23 @@ impl Template {
         let is_head = case.plain.request.is_head();
         let value_of = |name: &str, value: &[u8]| match name.to_ascii_lowercase().as_str() {
             "date" => Some(Value::Date),
-            "content-length" if is_head => HeadLength::observed(case, content).map(Value::HeadLength),
+            "content-length" if is_head => {
+                HeadLength::observed(case, content).map(Value::HeadLength)
+            }
             "content-length" => Some(Value::BodyLength),
             name if is_volatile(name) && !case.request_ids().any(|id| id.value == value) => None,
             _ => Some(Value::Text(Text::infer(value, case))),
         };
         let headers = content.headers.iter();
-        let headers = headers.filter_map(|(name, value)| Some((name.clone(), value_of(name, value)?)));
+        let headers =
+            headers.filter_map(|(name, value)| Some((name.clone(), value_of(name, value)?)));
         let mut template =
             Self::new(status, &content.reason, headers.collect(), Text::infer(&content.body, case));
-        template.chunked &= !is_head;
         if spellings_of_today(now).iter().any(|today| template.contains(today.as_bytes())) {
             return Err("the absent answer contains the date or time");
         }
-        let repeated = case.incidentals().filter(|(_, value)| value.len() > 2 && template.contains(value));
+        let repeated =
+            case.incidentals().filter(|(_, value)| value.len() > 2 && template.contains(value));
         template.pins = repeated.map(|(name, value)| (name.into(), value.into())).collect();
         Ok(template)
     }
@@ -95,7 +96,9 @@ impl Template {
     /// An answer that the operator wrote, for a service whose own cannot be learned.
     pub fn written(status: http::StatusCode, headers: &[(String, String)], body: &str) -> Self {
         let mut all = vec![("Date".into(), Value::Date)];
-        all.extend(headers.iter().map(|(name, text)| (name.clone(), Value::Text(Text::written(text)))));
+        all.extend(
+            headers.iter().map(|(name, text)| (name.clone(), Value::Text(Text::written(text)))),
+        );
         if status_has_body(status.as_u16()) {
             all.push(("Content-Length".into(), Value::BodyLength));
         }
@@ -110,7 +113,7 @@ impl Template {
             reason: reason.into(),
             headers,
             body,
-            chunked: !has_length && status_has_body(status),
+            lacks_length: !has_length && status_has_body(status),
             echoes_key: false,
             pins: Vec::new(),
             written: false,
@@ -129,7 +132,9 @@ impl Template {
     }
 
     fn contains(&self, needle: &[u8]) -> bool {
-        self.texts().flat_map(Text::fixed_parts).any(|part| occurrences(part, needle).next().is_some())
+        self.texts()
+            .flat_map(Text::fixed_parts)
+            .any(|part| occurrences(part, needle).next().is_some())
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -192,41 +197,28 @@ impl Template {
         })
     }
 
-    /// Appends the whole answer in HTTP/1.1's wire format.
-    pub fn render(&self, case: &Case, date: &str, out: &mut Vec<u8>) {
+    /// Writes the whole answer.
+    pub fn render(&self, case: &Case, date: &str, wire: &mut Wire) {
         let body_length = self.body.length(case);
         let mut digits = itoa::Buffer::new();
-        write_status_line(out, self.status, &self.reason);
+        wire.status_line(self.status, &self.reason);
         for (name, value) in &self.headers {
-            out.extend_from_slice(name.as_bytes());
-            out.extend_from_slice(b": ");
             match value {
-                Value::Text(text) => text.render(case, out),
-                Value::Date => out.extend_from_slice(date.as_bytes()),
-                Value::BodyLength => out.extend_from_slice(digits.format(body_length).as_bytes()),
+                Value::Text(text) => wire.header_with(name, |out| text.render(case, out)),
+                Value::Date => wire.header(name, date.as_bytes()),
+                Value::BodyLength => wire.header(name, digits.format(body_length).as_bytes()),
                 Value::HeadLength(length) => {
                     let length = length.for_key(case.key_length() as i64);
-                    out.extend_from_slice(digits.format(length).as_bytes());
+                    wire.header(name, digits.format(length).as_bytes());
                 }
             }
-            out.extend_from_slice(b"\r\n");
         }
-        if self.chunked {
-            out.extend_from_slice(CHUNKED_HEADER);
+        let has_body = !case.plain.request.is_head();
+        wire.end_head(has_body && self.lacks_length);
+        if has_body {
+            wire.body_with(body_length, |out| self.body.render(case, out));
+            wire.end_body(&[]);
         }
-        out.extend_from_slice(b"\r\n");
-        if case.plain.request.is_head() {
-            return;
-        }
-        if !self.chunked {
-            return self.body.render(case, out);
-        }
-        if body_length > 0 {
-            write_chunk_size(out, body_length);
-            self.body.render(case, out);
-            out.extend_from_slice(b"\r\n");
-        }
-        out.extend_from_slice(LAST_CHUNK);
     }
 }
 
@@ -234,7 +226,9 @@ impl Template {
 fn stable<'a>(headers: impl Iterator<Item = (&'a str, Vec<u8>)>) -> Vec<(String, Vec<u8>)> {
     let mut headers: Vec<_> = headers
         .map(|(name, value)| (name.to_ascii_lowercase(), value))
-        .filter(|(name, _)| !matches!(&**name, "date" | "etag" | "content-length") && !is_volatile(name))
+        .filter(|(name, _)| {
+            !matches!(&**name, "date" | "etag" | "content-length") && !is_volatile(name)
+        })
         .collect();
     headers.sort_by(|a, b| a.0.cmp(&b.0));
     headers
@@ -243,8 +237,19 @@ fn stable<'a>(headers: impl Iterator<Item = (&'a str, Vec<u8>)>) -> Vec<(String,
 /// Whether a lower-case name is that of a request id or a timing, which belong to one request.
 fn is_volatile(name: &str) -> bool {
     const WORDS: [&str; 13] = [
-        "request-id", "requestid", "correlation", "trace", "cf-ray", "x-amz-id-2", "x-amz-cf-id",
-        "server-timing", "runtime", "response-time", "process-time", "service-time", "elapsed",
+        "request-id",
+        "requestid",
+        "correlation",
+        "trace",
+        "cf-ray",
+        "x-amz-id-2",
+        "x-amz-cf-id",
+        "server-timing",
+        "runtime",
+        "response-time",
+        "process-time",
+        "service-time",
+        "elapsed",
     ];
     WORDS.iter().any(|word| name.contains(word))
 }

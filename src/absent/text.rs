@@ -64,7 +64,9 @@ impl Text {
 
     fn with_gaps(self, needle: &[u8], echo: &Echo) -> Self {
         let parts = self.0.into_iter().flat_map(|part| match part {
-            Part::Fixed(bytes) => Self::cut(&bytes, occurrences(&bytes, needle), needle.len(), echo).0,
+            Part::Fixed(bytes) => {
+                Self::cut(&bytes, occurrences(&bytes, needle), needle.len(), echo).0
+            }
             echo => vec![echo],
         });
         Self(parts.collect())

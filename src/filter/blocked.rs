@@ -27,8 +27,7 @@ impl<'a, const BITS: u32> Blocked<'a, BITS> {
 
     pub fn may_contain(self, hash: u64) -> bool {
         let line = self.line(hash);
-        self.cells(hash)
-            .all(|(word, shift)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0)
+        self.cells(hash).all(|(word, shift)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0)
     }
 
     pub fn insert_all(self, hashes: impl Iterator<Item = u64> + Clone) {

@@ -97,9 +97,25 @@ mod tests {
     #[test]
     fn tells_apart_what_validators_tell_apart() {
         let keys = [
-            "john", "John", "joHn", "john7", "7john", "jo_hn", "_john", "john_", "jo__hn", "jo-hn",
-            "jo.hn", "cafe", "0", "7", "70000", "3000000000", "-7",
-            "123e4567-e89b-12d3-a456-426614174000", "123e4567-e89b-42d3-a456-426614174000",
+            "john",
+            "John",
+            "joHn",
+            "john7",
+            "7john",
+            "jo_hn",
+            "_john",
+            "john_",
+            "jo__hn",
+            "jo-hn",
+            "jo.hn",
+            "cafe",
+            "0",
+            "7",
+            "70000",
+            "3000000000",
+            "-7",
+            "123e4567-e89b-12d3-a456-426614174000",
+            "123e4567-e89b-42d3-a456-426614174000",
             "123e4567e-89b-42d3-a456-426614174000",
         ];
         assert_eq!(keys.map(shape).into_iter().collect::<HashSet<_>>().len(), keys.len());

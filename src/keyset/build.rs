@@ -20,7 +20,11 @@ pub(super) struct Built {
 impl Settings {
     /// The layout for this many keys with a quarter more as headroom, limits aside.
     pub(super) fn ideal_layout(&self, keys: u64) -> Layout {
-        Layout::for_capacity(self.kind, (keys + keys / 4).max(MIN_CAPACITY), self.false_positive_rate)
+        Layout::for_capacity(
+            self.kind,
+            (keys + keys / 4).max(MIN_CAPACITY),
+            self.false_positive_rate,
+        )
     }
 
     fn layout(&self, keys: u64) -> Layout {

@@ -132,7 +132,9 @@ impl Follower {
         let mut retained = Vec::new();
         if let Some(old) = self.shared.current.load_full() {
             let kept_until = |since: Moment| since + self.shared.settings.rebuild_every;
-            retained.extend(old.retained.iter().filter(|(_, since)| started < kept_until(*since)).cloned());
+            retained.extend(
+                old.retained.iter().filter(|(_, since)| started < kept_until(*since)).cloned(),
+            );
             if scan.origin != self.origin {
                 retained.truncate(MAX_RETAINED - 1);
                 retained.push((old.keys.clone(), started));

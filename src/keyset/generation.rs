@@ -100,7 +100,8 @@ impl Keys {
     }
 
     fn test(&self, key: &str) -> Test {
-        let types = KeyTypes { numbers: self.has_numbers.load(Relaxed), text: self.has_text.load(Relaxed) };
+        let types =
+            KeyTypes { numbers: self.has_numbers.load(Relaxed), text: self.has_text.load(Relaxed) };
         match types.can_judge(key, self.matching) {
             false => Test::Ambiguous,
             true if self.filter.may_contain(self.hash(key)) => Test::Maybe,

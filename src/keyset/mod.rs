@@ -24,7 +24,7 @@ use crate::source::Source;
 use follower::{Follower, Message, Waiter};
 use generation::{Generation, Test};
 use status::Health;
-pub use status::{FilterStatus, SetStatus};
+pub use status::{FilterStatus, SetStatus, State, Tally};
 
 /// A miss waits this long for the source, and is then forwarded.
 const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
@@ -84,6 +84,7 @@ struct Shared {
     /// When the follower's running call to the source began, or `NEVER`.
     busy_since: AtomicMoment,
     health: Mutex<Health>,
+    tally: Tally,
 }
 
 impl KeySet {
@@ -95,6 +96,7 @@ impl KeySet {
             current: ArcSwapOption::empty(),
             busy_since: AtomicMoment::default(),
             health: Mutex::default(),
+            tally: Tally::default(),
         });
         Ok(Self { follower: Follower::spawn(shared.clone())?, shared })
     }
@@ -122,6 +124,10 @@ impl KeySet {
             Some(lookup) => lookup,
             None => Box::pin(self.ask_follower(key)).await,
         }
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.shared.tally
     }
 
     pub fn request_rebuild(&self) {

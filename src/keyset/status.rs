@@ -7,9 +7,18 @@ use tracing::{debug, info, warn};
 
 use super::Shared;
 use crate::clock::Moment;
+use crate::counter::Counter;
 use crate::filter::Kind;
 use crate::key::Match;
 use crate::source::Tracking;
+
+/// How the filter's answers compared with the service's, for plain requests.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tally {
+    pub negatives: Counter,
+    pub false_positives: Counter,
+    pub true_positives: Counter,
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Health {
@@ -25,7 +34,13 @@ pub struct Health {
 
 /// Each method logs only what is news, as a busy database repeats these events without end.
 impl Health {
-    pub(super) fn scan_succeeded(&mut self, set: &str, keys: u64, took: Duration, tracking: Tracking) {
+    pub(super) fn scan_succeeded(
+        &mut self,
+        set: &str,
+        keys: u64,
+        took: Duration,
+        tracking: Tracking,
+    ) {
         if self.scan_error.take().is_some() || self.tracking.as_ref() != Some(&tracking) {
             info!(set, keys, ?took, ?tracking, "filter built");
         }
@@ -71,6 +86,8 @@ pub struct SetStatus {
     pub state: State,
     #[serde(flatten)]
     pub health: Health,
+    #[serde(flatten)]
+    pub tally: Tally,
     pub target_false_positive_ratio: f64,
     pub filter: Option<FilterStatus>,
 }
@@ -119,6 +136,7 @@ impl SetStatus {
                 (Some(_), Some(_)) => State::Stale,
             },
             health,
+            tally: shared.tally.clone(),
             target_false_positive_ratio: settings.false_positive_rate,
             filter,
         }

@@ -94,12 +94,14 @@ impl Route {
         let rules = self.headers.load();
         let mut roles = SmallVec::new();
         for header in request.headers {
-            roles.push(match rules.role(header.name) {
-                Some(Role::Connection) if !is_simple_connection(header.value) => None,
-                Some(Role::BodyLength) if header.value != b"0" => None,
-                role => role,
-            }
-            .ok_or(Oddity::Header(header.name))?);
+            roles.push(
+                match rules.role(header.name) {
+                    Some(Role::Connection) if !is_simple_connection(header.value) => None,
+                    Some(Role::BodyLength) if header.value != b"0" => None,
+                    role => role,
+                }
+                .ok_or(Oddity::Header(header.name))?,
+            );
         }
         Ok(PlainRequest { request, key, roles, ignored_params })
     }

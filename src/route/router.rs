@@ -24,10 +24,14 @@ impl Router {
         let mut by_directory = HashMap::<Box<[u8]>, Vec<Entry>>::default();
         for (index, route) in routes.into_iter().enumerate() {
             let entry = Entry { index, host: route.host.clone(), pattern: route.pattern.clone() };
-            by_directory.entry(route.pattern.directory().as_bytes().into()).or_default().push(entry);
+            by_directory
+                .entry(route.pattern.directory().as_bytes().into())
+                .or_default()
+                .push(entry);
         }
         for entries in by_directory.values_mut() {
-            entries.sort_by_key(|entry| Reverse((entry.pattern.specificity(), entry.host.is_some())));
+            entries
+                .sort_by_key(|entry| Reverse((entry.pattern.specificity(), entry.host.is_some())));
         }
         let mut lengths: Vec<usize> = by_directory.keys().map(|path| path.len()).collect();
         lengths.sort_by_key(|length| Reverse(*length));

@@ -19,8 +19,15 @@ impl Route {
 #[test]
 fn the_most_specific_route_wins_in_any_order() {
     let mut routes = [
-        "/{key}", "/{key}.narinfo", "/users/{key}", "/users/{key}/", "/maven/{*key}",
-        "/maven/meta/{key}", "/free?name={key}", "/free?type=org&name={key}", "/@{key}",
+        "/{key}",
+        "/{key}.narinfo",
+        "/users/{key}",
+        "/users/{key}/",
+        "/maven/{*key}",
+        "/maven/meta/{key}",
+        "/free?name={key}",
+        "/free?type=org&name={key}",
+        "/@{key}",
     ]
     .map(Route::example);
     for seed in 0..10 {

@@ -26,7 +26,9 @@ impl Selection {
             LazyLock::new(|| Regex::new(r"(?i)\s+union(?:\s+all)?\s+").expect("a valid pattern"));
         static SELECT: LazyLock<Regex> = LazyLock::new(|| {
             let name = "[a-z_][a-z0-9_]*";
-            let select = format!(r"(?i)^select\s+(?:distinct\s+)?({name})(?:\s+as\s+{name})?\s+from\s+({name})$");
+            let select = format!(
+                r"(?i)^select\s+(?:distinct\s+)?({name})(?:\s+as\s+{name})?\s+from\s+({name})$"
+            );
             Regex::new(&select).expect("a valid pattern")
         });
         let query = query.trim().trim_end_matches(';').trim_end();
@@ -47,9 +49,8 @@ impl fmt::Display for Column {
 impl fmt::Display for Selection {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Columns(columns) => {
-                formatter.write_str(&columns.iter().map(Column::to_string).collect::<Vec<_>>().join(", "))
-            }
+            Self::Columns(columns) => formatter
+                .write_str(&columns.iter().map(Column::to_string).collect::<Vec<_>>().join(", ")),
             Self::Query(_) => formatter.write_str("a query"),
         }
     }
@@ -66,7 +67,9 @@ mod tests {
 
     #[test]
     fn only_a_union_of_whole_columns_is_seen_through() {
-        let union = Selection::from_query("SELECT name FROM users\nunion all select old AS name from renames;");
+        let union = Selection::from_query(
+            "SELECT name FROM users\nunion all select old AS name from renames;",
+        );
         assert_eq!(union.to_string(), "users.name, renames.old");
         for query in [
             "SELECT lower(name) FROM users",

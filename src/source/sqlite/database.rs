@@ -52,10 +52,13 @@ impl FileState {
 impl Database {
     pub fn open(path: &Path, patience: Duration) -> Result<Self> {
         let file = FileState::of(path).map_err(|error| {
-            Error::Setup(format!("cannot open {}: {error}; check the path under sqlite:", path.display()))
+            Error::Setup(format!(
+                "cannot open {}: {error}; check the path under sqlite:",
+                path.display()
+            ))
         })?;
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let database = Self { connection: Connection::open_with_flags(path, flags)?, file };
+        let mut database = Self { connection: Connection::open_with_flags(path, flags)?, file };
         database.wait_for_writers(patience)?;
         // Otherwise a quoted name that is no column would be read as a string.
         database.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
@@ -64,7 +67,7 @@ impl Database {
     }
 
     /// Polls each millisecond: SQLite's own back-off would rarely find a gap between busy writers.
-    pub fn wait_for_writers(&self, patience: Duration) -> Result<()> {
+    pub fn wait_for_writers(&mut self, patience: Duration) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(1);
         Ok(self.connection.busy_handler(Some(move |attempts: i32| {
             std::thread::sleep(PAUSE);

@@ -28,17 +28,18 @@ impl Source for Sqlite {
     }
 
     fn verify(&self) -> Result<()> {
-        let database = Database::open(&self.path, database::BRIEF_PATIENCE)?;
-        Plan::all(&database, &self.selection).map(drop)
+        let mut database = Database::open(&self.path, database::BRIEF_PATIENCE)?;
+        Plan::all(&mut database, &self.selection).map(drop)
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
-        let database = Database::open(&self.path, database::SCAN_PATIENCE)?;
+        let mut database = Database::open(&self.path, database::SCAN_PATIENCE)?;
         let watch = Arc::new(Watch::open(&self.path, &database)?);
-        let (stamp, plans) = watch.read(&database, || Plan::all(&database, &self.selection))?;
+        let (stamp, plans) =
+            watch.read(&mut database, |database| Plan::all(database, &self.selection))?;
         watch.accept(stamp);
         for plan in &plans {
-            plan.run(&database, sink)?;
+            plan.run(&mut database, sink)?;
         }
         Ok(Scan {
             gapless: plans.iter().all(|plan| plan.gapless),

@@ -87,8 +87,8 @@ pub fn wal_header(connection: &Connection) -> Option<WalHeader> {
 
 /// Runs a long read, but interrupts it when a rollback-journal writer would have to wait for it.
 pub fn giving_way_to_writers<T>(
-    connection: &Connection,
-    read: impl FnOnce() -> T,
+    connection: &mut Connection,
+    read: impl FnOnce(&Connection) -> T,
 ) -> rusqlite::Result<T> {
     const GRACE: Duration = Duration::from_millis(5);
     const STEPS_BETWEEN_CHECKS: c_int = 20_000;
@@ -96,7 +96,7 @@ pub fn giving_way_to_writers<T>(
     // The connection owns the handler, so the handler cannot outlive the file.
     let handler = move || started.elapsed() > GRACE && file.is_some_and(File::has_writer);
     connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(handler))?;
-    let result = read();
+    let result = read(connection);
     connection.progress_handler(0, None::<fn() -> bool>)?;
     Ok(result)
 }

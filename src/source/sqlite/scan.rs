@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Rows, params_from_iter};
 
 use super::database::Database;
@@ -17,8 +17,18 @@ const ROWS_BETWEEN_CLOCK_READS: u32 = 256;
 
 /// With these, the keys could change while the database does not.
 const UNSTEADY_FUNCTIONS: [&str; 12] = [
-    "random", "randomblob", "date", "time", "datetime", "julianday", "unixepoch", "strftime",
-    "timediff", "current_date", "current_time", "current_timestamp",
+    "random",
+    "randomblob",
+    "date",
+    "time",
+    "datetime",
+    "julianday",
+    "unixepoch",
+    "strftime",
+    "timediff",
+    "current_date",
+    "current_time",
+    "current_timestamp",
 ];
 
 pub struct Plan {
@@ -29,13 +39,17 @@ pub struct Plan {
 
 enum Steps {
     /// Each query yields the key, and last the value that it is ordered by.
-    InPieces { first: String, ties: String, next: String },
+    InPieces {
+        first: String,
+        ties: String,
+        next: String,
+    },
     AtOnce(String),
 }
 
 impl Plan {
-    pub fn all(database: &Database, selection: &Selection) -> Result<Vec<Self>> {
-        let connection = &database.connection;
+    pub fn all(database: &mut Database, selection: &Selection) -> Result<Vec<Self>> {
+        let connection = &mut database.connection;
         match selection {
             Selection::Columns(columns) => {
                 columns.iter().map(|column| Self::for_column(connection, column)).collect()
@@ -44,7 +58,7 @@ impl Plan {
         }
     }
 
-    fn for_query(connection: &Connection, query: &str) -> Result<Self> {
+    fn for_query(connection: &mut Connection, query: &str) -> Result<Self> {
         let (report, functions) = mpsc::channel();
         connection.authorizer(Some(move |context: AuthContext| {
             if let AuthAction::Function { function_name } = context.action {
@@ -52,24 +66,28 @@ impl Plan {
             }
             Authorization::Allow
         }))?;
-        let statement = connection.prepare(query);
+        connection.prepare(query).ok();
         connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
-        let statement = statement?;
+        let statement = connection.prepare(query)?;
         if let Some(name) = functions.iter().find(|name| UNSTEADY_FUNCTIONS.contains(&&**name)) {
             return Err(Error::Setup(format!(
                 "the query calls {name}(), so a key could appear without any change to the \
                  database; leave that condition out, as extra keys are harmless"
             )));
         }
-        let columns = statement.columns();
-        let ([column], true, 0) = (&*columns, statement.readonly(), statement.parameter_count()) else {
-            return Err(Error::Setup("the query must be a SELECT of one column, without parameters".into()));
+        let columns = statement.columns().collect::<Vec<_>>();
+        let ([column], true, 0) = (&*columns, statement.readonly(), statement.parameter_count())
+        else {
+            return Err(Error::Setup(
+                "the query must be a SELECT of one column, without parameters".into(),
+            ));
         };
-        let numeric = column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
+        let numeric =
+            column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
         Ok(Self { steps: Steps::AtOnce(query.into()), gapless: true, numeric })
     }
 
-    fn for_column(connection: &Connection, column: &Column) -> Result<Self> {
+    fn for_column(connection: &mut Connection, column: &Column) -> Result<Self> {
         let (table, key) = (quote(&column.table), quote(&column.name));
         let is_table = require_column(connection, column)?;
         let whole = Self::for_query(connection, &format!("SELECT {key} FROM {table}"))?;
@@ -83,33 +101,44 @@ impl Plan {
             ("_rowid_".into(), false),
         ];
         for (order, gapless) in orders.into_iter().filter(|_| is_table) {
-            let columns = if order.starts_with(&key) { key.clone() } else { format!("{key}, {order}") };
+            let columns =
+                if order.starts_with(&key) { key.clone() } else { format!("{key}, {order}") };
             let select = |condition: &str| {
                 format!("SELECT {columns} FROM {table} WHERE {order} {condition} ORDER BY {order}")
             };
             if uses_index(connection, &select("> ?1")) {
-                let steps = Steps::InPieces { first: select("IS NOT NULL"), ties: select("= ?1"), next: select("> ?1") };
+                let steps = Steps::InPieces {
+                    first: select("IS NOT NULL"),
+                    ties: select("= ?1"),
+                    next: select("> ?1"),
+                };
                 return Ok(Self { steps, gapless, ..whole });
             }
         }
         Ok(whole)
     }
 
-    pub fn run(&self, database: &Database, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
-        let connection = &database.connection;
+    pub fn run(&self, database: &mut Database, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
+        let connection = &mut database.connection;
         match &self.steps {
-            Steps::AtOnce(query) => raw::giving_way_to_writers(connection, || {
+            Steps::AtOnce(query) => raw::giving_way_to_writers(connection, |connection| {
                 read_piece(connection.prepare(query)?.query([])?, None, sink).map(drop)
             })?,
             Steps::InPieces { first, ties, next } => {
                 let mut position: Option<Position> = None;
                 loop {
                     let transaction = connection.unchecked_transaction()?;
-                    let mut statement = connection.prepare_cached(if position.is_some() { next } else { first })?;
-                    let rows = statement.query(params_from_iter(position.iter().map(|last| last.order.bind())))?;
+                    let mut statement =
+                        connection.prepare_cached(if position.is_some() { next } else { first })?;
+                    let rows = statement
+                        .query(params_from_iter(position.iter().map(|last| last.order.bind())))?;
                     let deadline = Instant::now() + TRANSACTION_TIME;
                     let Some(last) = read_piece(rows, Some(deadline), sink)? else { return Ok(()) };
-                    read_ties(connection.prepare_cached(ties)?.query([last.order.bind()])?, &last, sink)?;
+                    read_ties(
+                        connection.prepare_cached(ties)?.query([last.order.bind()])?,
+                        &last,
+                        sink,
+                    )?;
                     transaction.rollback()?;
                     position = Some(last);
                 }
@@ -130,12 +159,26 @@ fn require_column(connection: &Connection, column: &Column) -> Result<bool> {
         .query_row("SELECT type FROM pragma_table_list(?1)", [table], |row| row.get(0))
         .optional()?;
     let Some(kind) = kind else {
-        let tables = names("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%' ORDER BY 1", &[])?;
-        return Err(Error::Setup(format!("there is no table {table:?}; the database has: {}", tables.join(", "))));
+        let tables = names(
+            "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%' ORDER BY 1",
+            &[],
+        )?;
+        return Err(Error::Setup(format!(
+            "there is no table {table:?}; the database has: {}",
+            tables.join(", ")
+        )));
     };
     let columns = names("SELECT name FROM pragma_table_xinfo(?1)", &[table])?;
-    if !columns.iter().map(String::as_str).chain(["rowid"]).any(|own| own.eq_ignore_ascii_case(name)) {
-        return Err(Error::Setup(format!("table {table:?} has no column {name:?}; it has: {}", columns.join(", "))));
+    if !columns
+        .iter()
+        .map(String::as_str)
+        .chain(["rowid"])
+        .any(|own| own.eq_ignore_ascii_case(name))
+    {
+        return Err(Error::Setup(format!(
+            "table {table:?} has no column {name:?}; it has: {}",
+            columns.join(", ")
+        )));
     }
     Ok(kind == "table")
 }
@@ -178,12 +221,12 @@ impl Saved {
         }
     }
 
-    fn bind(&self) -> ToSqlOutput<'_> {
-        ToSqlOutput::Borrowed(match self {
+    fn bind(&self) -> ValueRef<'_> {
+        match self {
             Self::Plain(value) => *value,
             Self::Text(bytes) => ValueRef::Text(bytes),
             Self::Blob(bytes) => ValueRef::Blob(bytes),
-        })
+        }
     }
 }
 
@@ -198,7 +241,9 @@ fn read_piece(
         let key = row.get_ref(0)?;
         with_key(key, &mut *sink)?;
         count = count.wrapping_add(1);
-        if count % ROWS_BETWEEN_CLOCK_READS == 0 && deadline.is_some_and(|end| Instant::now() > end) {
+        if count.is_multiple_of(ROWS_BETWEEN_CLOCK_READS)
+            && deadline.is_some_and(|end| Instant::now() > end)
+        {
             let order = row.get_ref(row.as_ref().column_count() - 1)?;
             return Ok(Some(Position { key: Saved::new(key), order: Saved::new(order) }));
         }

@@ -41,7 +41,8 @@ impl Watch {
             return Err(Error::unavailable("the database file was replaced while it was opened"));
         }
         start_reading(&database)?;
-        let mode: String = database.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        let mode: String =
+            database.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
         let index = database.wal_index_path();
         let wal_index = (mode == "wal").then(|| FileState::of(&index).map(|file| (index, file)));
         Ok(Self {
@@ -56,22 +57,29 @@ impl Watch {
     }
 
     /// Runs `read` in one transaction, and returns a stamp that is no newer than what it saw.
-    pub fn read<T>(&self, reader: &Database, read: impl FnOnce() -> Result<T>) -> Result<(Stamp, T)> {
+    pub fn read<T>(
+        &self,
+        reader: &mut Database,
+        read: impl FnOnce(&mut Database) -> Result<T>,
+    ) -> Result<(Stamp, T)> {
         let stamp = || self.stamp(&self.state.lock().0);
         // A WAL reader does not hold writers off, so its stamp must come first. A rollback reader
         // does, and only then is the header free of changes that may yet be rolled back.
         let early = self.is_wal().then(stamp);
-        let transaction = reader.connection.unchecked_transaction()?;
-        start_reading(reader)?;
-        let stamp = early.unwrap_or_else(stamp).ok_or_else(|| {
-            Error::unavailable(
-                "cannot watch the database: it was replaced, changed its journal mode, or has a \
-                 -shm file that is read-only and unused",
-            )
-        })?;
-        let value = read()?;
-        transaction.rollback()?;
-        Ok((stamp, value))
+        reader.connection.execute_batch("BEGIN")?;
+        let result = start_reading(reader).and_then(|()| {
+            let stamp = early.unwrap_or_else(stamp).ok_or_else(|| {
+                Error::unavailable(
+                    "cannot watch the database: it was replaced, changed its journal mode, or has \
+                     a -shm file that is read-only and unused",
+                )
+            })?;
+            Ok((stamp, read(reader)?))
+        });
+        if !reader.connection.is_autocommit() {
+            reader.connection.execute_batch("ROLLBACK")?;
+        }
+        result
     }
 
     /// From now on, "unchanged" means since this stamp.
@@ -81,13 +89,16 @@ impl Watch {
 
     /// Nothing, if the path no longer leads to the files and the journal mode that we opened.
     fn stamp(&self, database: &Database) -> Option<Stamp> {
-        let file = FileState::of(&self.path).ok().filter(|file| file.is_same_file(&database.file))?;
+        let file =
+            FileState::of(&self.path).ok().filter(|file| file.is_same_file(&database.file))?;
         let journal = match &self.wal_index {
             Some((path, mapped)) => {
                 FileState::of(path).ok().filter(|index| index.is_same_file(mapped))?;
                 Journal::Wal(raw::wal_header(&database.connection)?)
             }
-            None => Journal::Rollback(raw::file_header(&database.connection).filter(|header| !raw::says_wal(header))?),
+            None => Journal::Rollback(
+                raw::file_header(&database.connection).filter(|header| !raw::says_wal(header))?,
+            ),
         };
         Some(Stamp { file, journal })
     }
@@ -102,6 +113,7 @@ impl Witness for Watch {
 
 /// SQLite takes its locks, and finds out the journal mode, only at the first read.
 fn start_reading(database: &Database) -> Result<()> {
-    let mut statement = database.connection.prepare_cached("SELECT 1 FROM sqlite_schema LIMIT 1")?;
+    let mut statement =
+        database.connection.prepare_cached("SELECT 1 FROM sqlite_schema LIMIT 1")?;
     Ok(statement.exists([]).map(drop)?)
 }

@@ -1,8 +1,11 @@
 //! Requests and responses as both lanes of the proxy present them.
 
+mod wire;
+
 use std::net::IpAddr;
 
 pub use httparse::Header;
+pub use wire::{Dialect, Wire};
 
 use crate::clock::Moment;
 
@@ -131,29 +134,6 @@ pub fn end_to_end<'h, 'a>(headers: &'h [Header<'a>]) -> impl Iterator<Item = &'h
 
 pub fn status_has_body(status: u16) -> bool {
     !matches!(status, 100..200 | 204 | 304)
-}
-
-pub fn write_status_line(out: &mut Vec<u8>, status: u16, reason: &str) {
-    out.extend_from_slice(b"HTTP/1.1 ");
-    out.extend_from_slice(itoa::Buffer::new().format(status).as_bytes());
-    out.push(b' ');
-    out.extend_from_slice(reason.as_bytes());
-    out.extend_from_slice(b"\r\n");
-}
-
-pub fn write_header(out: &mut Vec<u8>, name: &str, value: &[u8]) {
-    out.extend_from_slice(name.as_bytes());
-    out.extend_from_slice(b": ");
-    out.extend_from_slice(value);
-    out.extend_from_slice(b"\r\n");
-}
-
-pub const CHUNKED_HEADER: &[u8] = b"Transfer-Encoding: chunked\r\n";
-pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
-
-pub fn write_chunk_size(out: &mut Vec<u8>, size: usize) {
-    use std::io::Write;
-    write!(out, "{size:x}\r\n").expect("a vector takes every write");
 }
 
 #[cfg(test)]

@@ -1,0 +1,148 @@
+//! The YAML file, checked and turned into each module's settings.
+
+mod route;
+mod set;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use crate::proxy::{Address, Limits, Origin, Timeouts};
+pub use route::RouteConfig;
+pub use set::SetConfig;
+use value::{OneOrMany, Parsed};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_THREADS: usize = 1024;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    listen: OneOrMany<Parsed<Address>>,
+    upstream: OneOrMany<Parsed<Origin>>,
+    admin: Option<Parsed<Address>>,
+    threads: Option<NonZeroUsize>,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub sets: BTreeMap<String, SetConfig>,
+    #[serde(default)]
+    pub routes: Vec<RouteConfig>,
+    /// Where relative paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let read = || {
+            ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "the file is larger than 4 MiB");
+            let folder = std::path::absolute(path)?.with_file_name("");
+            Self::parse(&std::fs::read_to_string(path)?, folder)
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(yaml: &str, folder: PathBuf) -> Result<Self> {
+        let environment = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        // A snippet of the file could show a password.
+        let options =
+            serde_saphyr::options! { with_snippet: false }.with_properties(environment.collect());
+        let config = Self {
+            folder,
+            ..serde_saphyr::from_str_with_options(yaml, options)
+                .map_err(|error| anyhow!("{error}"))?
+        };
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub fn listen(&self) -> Vec<Address> {
+        self.listen.0.iter().map(|address| self.locate(&address.0)).collect()
+    }
+
+    pub fn admin(&self) -> Address {
+        self.admin
+            .as_ref()
+            .map_or(Address::Tcp(([127, 0, 0, 1], 9464).into()), |address| self.locate(&address.0))
+    }
+
+    pub fn origins(&self) -> Vec<Origin> {
+        let origins = self.upstream.0.iter().map(|origin| match &origin.0 {
+            Origin::Unix(path) => Origin::Unix(self.folder.join(path)),
+            origin => origin.clone(),
+        });
+        origins.collect()
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+            .or_else(|| std::thread::available_parallelism().ok())
+            .map_or(1, NonZeroUsize::get)
+    }
+
+    fn locate(&self, address: &Address) -> Address {
+        match address {
+            Address::Unix(path) => Address::Unix(self.folder.join(path)),
+            Address::Tcp(_) => address.clone(),
+        }
+    }
+
+    fn validate(&self) -> Result<()> {
+        ensure!(!self.listen.0.is_empty(), "listen: name at least one address");
+        ensure!(!self.upstream.0.is_empty(), "upstream: name at least one URL");
+        ensure!(self.threads() <= MAX_THREADS, "threads: at most {MAX_THREADS}");
+        let Timeouts { header, idle, connect, upstream, drain } = self.timeouts;
+        let in_range =
+            |time: &std::time::Duration| (1..=86_400_000 * 365).contains(&time.as_millis());
+        ensure!(
+            [header, idle, connect, upstream, drain].iter().all(in_range),
+            "timeouts: each must be between 1ms and 1year"
+        );
+        ensure!(
+            (1 << 10..1 << 20).contains(&self.limits.header_size.as_u64()),
+            "limits.header_size: must be at least 1KiB and below 1MiB"
+        );
+        ensure!(self.limits.connections > 0, "limits.connections: must be at least 1");
+        for (name, set) in &self.sets {
+            check_name(name)
+                .and_then(|()| set.build(name, &self.folder))
+                .with_context(|| format!("sets.{name}"))?;
+        }
+        for (index, route) in self.routes.iter().enumerate() {
+            let check = || {
+                check_name(&route.name)?;
+                route.build()?;
+                if !self.sets.contains_key(&route.set) {
+                    let known: Vec<_> = self.sets.keys().map(String::as_str).collect();
+                    bail!("there is no set {:?}; sets: has {}", route.set, known.join(", "));
+                }
+                self.routes[..index]
+                    .iter()
+                    .try_for_each(|earlier| route.check_distinct_from(earlier))
+            };
+            check().with_context(|| format!("route {:?}", route.name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Names become labels and file names.
+fn check_name(name: &str) -> Result<()> {
+    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    ensure!(
+        is_word && (1..=64).contains(&name.len()),
+        "a name must be 1 to 64 ASCII letters, digits, - or _"
+    );
+    Ok(())
+}

@@ -1,0 +1,53 @@
+use super::*;
+
+const BASE: &str = "
+listen: 127.0.0.1:8080
+upstream: http://127.0.0.1:3000
+sets:
+  users:
+    source: { sqlite: app.db, table: users, column: name }
+    freshness: live
+routes:
+  - name: user
+    path: /users/{key}
+    set: users
+";
+
+fn error_after(from: &str, to: &str) -> String {
+    assert!(BASE.contains(from));
+    format!("{:#}", Config::parse(&BASE.replace(from, to), "/etc".into()).unwrap_err())
+}
+
+#[test]
+fn each_mistake_is_named_with_its_place_and_its_fix() {
+    for (from, to, expected) in [
+        ("freshness: live", "freshnes: live", &["freshnes", "freshness", "line 7"][..]),
+        ("freshness: live", "match: loose", &["sets.users", "freshness: live"]),
+        ("live", "live\n    false_positive_rate: 5", &["sets.users", "0.001"]),
+        ("live", "live\n    rebuild_every: soon", &["line 8", "duration"]),
+        ("live", "live\n    match: fuzzy", &["line 8", "case_insensitive"]),
+        (", column: name", "", &["sets.users", "table and column"]),
+        ("127.0.0.1:8080", "8080", &["line 2", "127.0.0.1:8080"]),
+        ("http://127.0.0.1:3000", "127.0.0.1:3000", &["line 3", "http://"]),
+        (":3000", ":3000/api", &["line 3", "scheme, host and port"]),
+        ("{key}", "{name}", &["line 10", "{key}"]),
+        ("set: users", "set: people", &["route \"user\"", "people", "users"]),
+        ("set: users", "set: users\n    absent_status: 503", &["route \"user\"", "499"]),
+        ("set: users", "set: users\n    key_pattern: '['", &["route \"user\"", "key_pattern"]),
+        ("set: users", "set: users\n    ignore_headers: host", &["ignore_headers", "framing"]),
+        ("app.db", "'x', query: ${BLOOMGATE_UNSET}", &["line 6"]),
+    ] {
+        let error = error_after(from, to);
+        assert!(expected.iter().all(|part| error.contains(part)), "{to}: {error}");
+    }
+}
+
+#[test]
+fn every_shipped_example_is_valid() {
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
+    let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
+    assert!(!examples.is_empty());
+    for path in examples {
+        Config::load(&path).unwrap();
+    }
+}

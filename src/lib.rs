@@ -1,0 +1,34 @@
+//! A reverse proxy that answers "this key does not exist" from a Bloom filter.
+//!
+//! The promise: **never a wrong "absent"; any doubt forwards.**
+//!
+//! A module imports only from the rows above its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`clock`], [`counter`] | time as a number; shared counts |
+//! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
+//! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
+//! | [`absent`], [`keyset`] | the learned answer and its audit; a current filter and its barrier |
+//! | [`decide`] | facts in, decision and reason out |
+//! | [`gate`], [`metrics`] | the steps of one request; what they add up to |
+//! | [`proxy`], [`admin`], [`config`] | connections; the operator's listener; the YAML file |
+//! | [`server`], [`cli`] | wiring and signals; the commands |
+
+pub mod absent;
+pub mod admin;
+pub mod cli;
+pub mod clock;
+pub mod config;
+pub mod counter;
+pub mod decide;
+pub mod filter;
+pub mod gate;
+pub mod key;
+pub mod keyset;
+pub mod message;
+pub mod metrics;
+pub mod proxy;
+pub mod route;
+pub mod server;
+pub mod source;

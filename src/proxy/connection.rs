@@ -1,0 +1,179 @@
+//! One HTTP/1 connection from a client, from its first byte to its close.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use arc_swap::Cache;
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::deadline::Deadline;
+use super::exchange::{Client, Ending, Incoming, Upload, exchange};
+use super::fast_lane::{self, MAX_HEADERS, Parsed};
+use super::inbox::Inbox;
+use super::worker::Worker;
+use super::{Site, Socket, pingora_lane};
+use crate::clock::Moment;
+use crate::message::{Dialect, Request, Wire, has_connection_option};
+
+/// Answers to pipelined requests are sent together, up to this size.
+const MAX_BATCH_BYTES: usize = 64 * 1024;
+const LINGER: Duration = Duration::from_secs(2);
+
+/// The sending side of a connection. As a [`Client`], its request has no body.
+pub(super) struct Outbox<W> {
+    pub stream: W,
+    pub wire: Wire,
+    pub deadline: Deadline,
+    pub patience: Duration,
+}
+
+impl<W> Outbox<W> {
+    pub fn with_stream<V>(self, change: impl FnOnce(W) -> V) -> Outbox<V> {
+        let Self { stream, wire, deadline, patience } = self;
+        Outbox { stream: change(stream), wire, deadline, patience }
+    }
+}
+
+impl<W: AsyncWrite + Unpin + Send> Client for Outbox<W> {
+    fn wire(&mut self) -> &mut Wire {
+        &mut self.wire
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        let mut unsent = self.wire.bytes.as_slice();
+        if unsent.is_empty() {
+            return Ok(());
+        }
+        while !unsent.is_empty() {
+            let write = self.stream.write_buf(&mut unsent);
+            if self.deadline.within(self.patience, write).await? == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+        }
+        self.wire.bytes.clear();
+        self.deadline.within(self.patience, self.stream.flush()).await
+    }
+
+    async fn read_body(&mut self) -> io::Result<Option<Bytes>> {
+        Ok(None)
+    }
+}
+
+pub(super) struct Connection {
+    pub inbox: Inbox,
+    pub outbox: Outbox<Socket>,
+    pub client: IpAddr,
+    /// When the bytes in the inbox had all arrived.
+    arrived: Moment,
+    /// When the first byte of an incomplete head arrived.
+    head_began: Option<Moment>,
+}
+
+pub(super) async fn serve(worker: &Worker, socket: Socket, client: IpAddr) {
+    let outbox = Outbox {
+        stream: socket,
+        wire: Wire::default(),
+        deadline: Deadline::new(),
+        patience: Duration::ZERO,
+    };
+    let connection = Connection {
+        inbox: Inbox::default(),
+        outbox,
+        client,
+        arrived: Moment::NEVER,
+        head_began: None,
+    };
+    // A client that fails or leaves is nothing to report.
+    connection.run(worker).await.ok();
+}
+
+impl Connection {
+    async fn run(mut self, worker: &Worker) -> io::Result<()> {
+        let mut sites = Cache::new(&worker.proxy.site);
+        let mut may_send_more = false;
+        while !self.outbox.wire.closing {
+            let site = &**sites.load();
+            self.outbox.patience = site.timeouts.idle;
+            let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+            let ending = match fast_lane::parse(&self.inbox.bytes, &mut slots) {
+                Parsed::Incomplete => {
+                    self.read_more(site).await?;
+                    may_send_more = self.outbox.wire.closing;
+                    continue;
+                }
+                Parsed::Simple(head) if head.length <= site.limits.header_bytes() => {
+                    let fast_lane::Head { method, target, headers, length } = head;
+                    let request = Request {
+                        method,
+                        target,
+                        headers,
+                        client: self.client,
+                        arrived: self.arrived,
+                    };
+                    let incoming = Incoming { request, upload: Upload::None, may_upgrade: true };
+                    self.outbox.wire.dialect = Dialect::Http11;
+                    self.outbox.wire.closing = has_connection_option(headers, "close");
+                    let ending = exchange(worker, site, &incoming, &mut self.outbox).await?;
+                    self.inbox.consume(length);
+                    ending
+                }
+                Parsed::Simple(_) | Parsed::Other => {
+                    self = Box::pin(pingora_lane::serve_one(worker, site, self)).await?;
+                    may_send_more = self.outbox.wire.closing;
+                    Ending::Forwarded
+                }
+            };
+            self.head_began = None;
+            match ending {
+                Ending::Answered if self.outbox.wire.bytes.len() < MAX_BATCH_BYTES => {}
+                Ending::Answered => self.outbox.flush().await?,
+                // A pipelined request must see what the one before it wrote.
+                Ending::Forwarded => self.arrived = Moment::now(),
+                Ending::Upgraded(link) => {
+                    let _request = worker.begin_request();
+                    return Box::pin(link.tunnel(&self.inbox.bytes, &mut self.outbox.stream)).await;
+                }
+            }
+        }
+        self.close(may_send_more).await
+    }
+
+    async fn read_more(&mut self, site: &Site) -> io::Result<()> {
+        if self.inbox.bytes.len() > site.limits.header_bytes() {
+            self.outbox.wire.refuse(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+            return Ok(());
+        }
+        self.outbox.flush().await?;
+        let limit = match self.inbox.bytes.is_empty() {
+            true => site.timeouts.idle,
+            false => {
+                let now = Moment::now();
+                (*self.head_began.get_or_insert(now) + site.timeouts.header).since(now)
+            }
+        };
+        let read = self.inbox.fill(&mut self.outbox.stream);
+        match self.outbox.deadline.within(limit, read).await {
+            Ok(true) => self.arrived = Moment::now(),
+            Err(_) if self.head_began.is_some() => {
+                self.outbox.wire.refuse(StatusCode::REQUEST_TIMEOUT)
+            }
+            Ok(false) | Err(_) => return Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+        Ok(())
+    }
+
+    /// Closing with unread input resets the connection, which can destroy the last response.
+    async fn close(mut self, may_send_more: bool) -> io::Result<()> {
+        self.outbox.flush().await?;
+        let Outbox { stream, deadline, .. } = &mut self.outbox;
+        deadline.within(LINGER, stream.shutdown()).await?;
+        if may_send_more || !self.inbox.bytes.is_empty() {
+            deadline.within(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! The proxy: connections from clients, and to the service.
+//!
+//! A request is read in one of two lanes. The fast lane parses a bodiless HTTP/1.1 GET or HEAD in
+//! place; Pingora's session reads every other request. From [`exchange`] on, they share all code.
+
+mod body;
+mod connection;
+mod deadline;
+mod exchange;
+mod fast_lane;
+mod forward;
+mod inbox;
+mod link;
+mod listener;
+mod pingora_lane;
+mod upstream;
+mod worker;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::gate::Gate;
+pub use listener::{Acceptor, Address, Listener};
+pub use upstream::{Origin, Upstreams};
+pub use worker::Workers;
+
+/// Everything that one version of the configuration sets up.
+pub struct Site {
+    pub gate: Gate,
+    pub upstreams: Arc<Upstreams>,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// From a request's first byte to the end of its head.
+    #[serde(with = "humantime_serde")]
+    pub header: Duration,
+    /// A client may be silent, or not read, for this long.
+    #[serde(with = "humantime_serde")]
+    pub idle: Duration,
+    #[serde(with = "humantime_serde")]
+    pub connect: Duration,
+    /// The service may be silent for this long.
+    #[serde(with = "humantime_serde")]
+    pub upstream: Duration,
+    /// Requests in flight get this long to finish when the proxy stops.
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [header, idle, connect, upstream, drain] = [20, 75, 3, 60, 25].map(Duration::from_secs);
+        Self { header, idle, connect, upstream, drain }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Of a request's or a response's head.
+    pub header_size: bytesize::ByteSize,
+    /// Open connections from clients.
+    pub connections: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { header_size: bytesize::ByteSize::kib(64), connections: 50_000 }
+    }
+}
+
+impl Limits {
+    fn header_bytes(&self) -> usize {
+        self.header_size.as_u64() as usize
+    }
+}
+
+/// What all workers share.
+pub struct Proxy {
+    site: ArcSwap<Site>,
+    draining: AtomicBool,
+}
+
+impl Proxy {
+    pub fn new(site: Site) -> Self {
+        Self { site: ArcSwap::from_pointee(site), draining: AtomicBool::new(false) }
+    }
+
+    pub fn site(&self) -> Arc<Site> {
+        self.site.load_full()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+}
+
+/// A client's connection, of whatever kind.
+type Socket = Box<dyn Duplex>;
+
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}

@@ -1,0 +1,214 @@
+//! Lends the reading half of a connection to Pingora, for one request that is not simple.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header::{HOST, TRANSFER_ENCODING};
+use http::{StatusCode, Version};
+use parking_lot::Mutex;
+use pingora_core::protocols::http::v1::server::HttpSession;
+use pingora_core::protocols::{self, SocketDigest, TimingDigest, raw_connect::ProxyDigest};
+use pingora_http::RequestHeader;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
+
+use super::connection::{Connection, Outbox};
+use super::exchange::{Client, Incoming, Upload, exchange};
+use super::worker::Worker;
+use super::{Site, Socket};
+use crate::clock::Moment;
+use crate::message::{Dialect, Header, Request, Wire, has_connection_option};
+
+/// Returns the connection, with whatever followed the request back in its inbox.
+pub(super) async fn serve_one(
+    worker: &Worker,
+    site: &Site,
+    mut connection: Connection,
+) -> io::Result<Connection> {
+    let reader = Arc::new(Mutex::new(None));
+    let outbox = connection.outbox.with_stream(|socket| {
+        let (reading, writing) = tokio::io::split(socket);
+        *reader.lock() = Some(reading);
+        writing
+    });
+    let mut session = HttpSession::new(Box::new(Lent(reader.clone())));
+    session.set_pipelining_enabled(true);
+    let target = hide_target(&mut connection.inbox.bytes);
+    session.set_pipelined_prefix(connection.inbox.bytes.split());
+    session.set_read_timeout(Some(site.timeouts.idle));
+    let mut client = SessionClient { session, outbox };
+
+    match read_head(&mut client.session, site).await {
+        Ok(head) => client.respond(worker, site, &head, target, connection.client).await?,
+        Err(status) => client.outbox.wire.refuse(status),
+    }
+
+    let SessionClient { session, mut outbox } = client;
+    if !outbox.wire.closing {
+        match session.reuse().await {
+            Ok(Some(rest)) => connection.inbox.bytes = rest.into_parts().1.unwrap_or_default(),
+            _ => outbox.wire.closing = true,
+        }
+    }
+    let reading = reader.lock().take().expect("only this function takes it");
+    connection.outbox = outbox.with_stream(|writing| reading.unsplit(writing));
+    Ok(connection)
+}
+
+/// Pingora refuses some targets that services take, such as one with a `"`. So it sees only slashes.
+fn hide_target(head: &mut [u8]) -> Option<String> {
+    let mut request = httparse::Request::new(&mut []);
+    // With no room for headers this fails, but only after the request line.
+    request.parse(head).ok();
+    let target =
+        request.version.and(request.path).filter(|target| target.starts_with('/'))?.to_owned();
+    let start = memchr::memchr(b'/', head)?;
+    head[start..start + target.len()].fill(b'/');
+    Some(target)
+}
+
+async fn read_head(session: &mut HttpSession, site: &Site) -> Result<RequestHeader, StatusCode> {
+    let head = match tokio::time::timeout(site.timeouts.header, session.read_request()).await {
+        Ok(Ok(Some(length))) if length <= site.limits.header_bytes() => session.req_header(),
+        Ok(Ok(Some(_))) => return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
+        Ok(_) => return Err(StatusCode::BAD_REQUEST),
+        Err(_) => return Err(StatusCode::REQUEST_TIMEOUT),
+    };
+    let mut codings = head.headers.get_all(TRANSFER_ENCODING).iter().enumerate();
+    if codings
+        .any(|(index, coding)| index > 0 || !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(StatusCode::NOT_IMPLEMENTED);
+    }
+    if head.version == Version::HTTP_11 && !head.headers.contains_key(HOST) {
+        return Err(StatusCode::BAD_REQUEST);
+    }
+    Ok(head.clone())
+}
+
+struct SessionClient {
+    session: HttpSession,
+    outbox: Outbox<WriteHalf<Socket>>,
+}
+
+impl SessionClient {
+    async fn respond(
+        &mut self,
+        worker: &Worker,
+        site: &Site,
+        head: &RequestHeader,
+        target: Option<String>,
+        client: std::net::IpAddr,
+    ) -> io::Result<()> {
+        let headers = head.case_header_iter().map(|(name, value)| Header {
+            name: str::from_utf8(name.as_slice()).expect("header names are ASCII"),
+            value: value.as_bytes(),
+        });
+        let headers = &*headers.collect::<Vec<_>>();
+        let is_http11 = head.version == Version::HTTP_11;
+        let upload = match head.headers.contains_key(TRANSFER_ENCODING) {
+            true => Upload::Unsized,
+            false if self.session.is_body_empty() => Upload::None,
+            false => Upload::Sized,
+        };
+        self.outbox.wire.dialect = if is_http11 { Dialect::Http11 } else { Dialect::Http10 };
+        self.outbox.wire.closing =
+            !self.session.will_keepalive() || has_connection_option(headers, "close");
+        let target = &target.unwrap_or_else(|| String::from_utf8_lossy(head.raw_path()).into());
+        let request = Request {
+            method: head.method.as_str(),
+            target,
+            headers,
+            client,
+            arrived: Moment::now(),
+        };
+        let incoming = Incoming { request, upload, may_upgrade: false };
+        exchange(worker, site, &incoming, self).await.map(drop)
+    }
+}
+
+impl Client for SessionClient {
+    fn wire(&mut self) -> &mut Wire {
+        &mut self.outbox.wire
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.outbox.flush().await
+    }
+
+    async fn read_body(&mut self) -> io::Result<Option<Bytes>> {
+        self.session.read_body_bytes().await.map_err(io::Error::other)
+    }
+}
+
+/// Pingora wants to own a whole stream. It gets one that only reads, and that we can take back.
+struct Lent(Arc<Mutex<Option<ReadHalf<Socket>>>>);
+
+impl AsyncRead for Lent {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.0
+            .lock()
+            .as_mut()
+            .map_or(Poll::Ready(Ok(())), |half| Pin::new(half).poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Lent {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context, _: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl fmt::Debug for Lent {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a client's connection")
+    }
+}
+
+#[async_trait]
+impl protocols::Shutdown for Lent {
+    async fn shutdown(&mut self) {}
+}
+
+impl protocols::UniqueID for Lent {
+    fn id(&self) -> protocols::UniqueIDType {
+        0
+    }
+}
+
+impl protocols::GetTimingDigest for Lent {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl protocols::GetProxyDigest for Lent {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl protocols::GetSocketDigest for Lent {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        None
+    }
+}
+
+impl protocols::Ssl for Lent {}
+
+impl protocols::Peek for Lent {}

@@ -1,0 +1,209 @@
+//! The instances of the service: their addresses, their health, and idle connections to them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::ToSocketAddrs;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use pingora_core::ErrorType;
+use pingora_core::connectors::TransportConnector;
+use pingora_core::upstreams::peer::HttpPeer;
+use tracing::{info, warn};
+
+use super::Address;
+use super::link::Link;
+use crate::clock::Moment;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECKS_PER_LOOKUP: u32 = 5;
+const MAX_IDLE_LINKS: usize = 1024;
+const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
+/// Services close idle connections after two seconds or more. A request that cannot be repeated
+/// must not meet one that is just closing.
+const MAX_IDLE_TIME_WITHOUT_RETRY: Duration = Duration::from_secs(1);
+
+/// One entry under `upstream:`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Host { name: String, port: u16, tls: bool },
+    Unix(std::path::PathBuf),
+}
+
+impl FromStr for Origin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix:") {
+            return Ok(Self::Unix(path.into()));
+        }
+        let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or(
+            "write a URL like http://127.0.0.1:3000, https://api.internal or unix:/run/api.sock",
+        )?;
+        if &url[url::Position::BeforePath..] != "/"
+            || !url[url::Position::BeforeUsername..url::Position::BeforeHost].is_empty()
+        {
+            return Err("requests are passed on unchanged, so the URL can only have a scheme, host and port".into());
+        }
+        let (name, port) =
+            (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        Ok(Self::Host { name: name.into(), port, tls: url.scheme() == "https" })
+    }
+}
+
+impl Origin {
+    fn resolve(&self) -> io::Result<Vec<Address>> {
+        Ok(match self {
+            Self::Host { name, port, .. } => {
+                format!("{name}:{port}").to_socket_addrs()?.map(Address::Tcp).collect()
+            }
+            Self::Unix(path) => vec![Address::Unix(path.clone())],
+        })
+    }
+}
+
+/// One address of one origin.
+pub(super) struct Backend {
+    origin: Origin,
+    address: Address,
+    is_up: AtomicBool,
+    /// For each worker, the most recently used last.
+    idle: Box<[Mutex<VecDeque<Box<Link>>>]>,
+}
+
+impl Backend {
+    /// Stands in for a `Host` header that an HTTP/1.0 client left out.
+    pub fn authority(&self) -> String {
+        match &self.origin {
+            Origin::Host { name, port, .. } => format!("{name}:{port}"),
+            Origin::Unix(_) => "localhost".into(),
+        }
+    }
+
+    pub fn reuse(&self, worker: usize, can_retry: bool, now: Moment) -> Option<Box<Link>> {
+        let max_idle = if can_retry { MAX_IDLE_TIME } else { MAX_IDLE_TIME_WITHOUT_RETRY };
+        let mut idle = self.idle[worker].lock();
+        std::iter::from_fn(|| idle.pop_back_if(|link| now.since(link.idle_since) < max_idle))
+            .find_map(|mut link| link.is_quiet().then_some(link))
+    }
+
+    pub fn keep(&self, worker: usize, mut link: Box<Link>, used_at: Moment) {
+        let mut idle = self.idle[worker].lock();
+        if idle.len() < MAX_IDLE_LINKS {
+            link.idle_since = used_at;
+            idle.push_back(link);
+        }
+    }
+
+    fn peer(&self) -> pingora_core::Result<HttpPeer> {
+        let (tls, name) = match &self.origin {
+            Origin::Host { name, tls, .. } => (*tls, name.trim_matches(['[', ']']).into()),
+            Origin::Unix(_) => (false, String::new()),
+        };
+        match &self.address {
+            Address::Tcp(address) => Ok(HttpPeer::new(address, tls, name)),
+            Address::Unix(path) => HttpPeer::new_uds(&path.to_string_lossy(), tls, name),
+        }
+    }
+}
+
+pub struct Upstreams {
+    origins: Vec<Origin>,
+    backends: ArcSwap<Vec<Arc<Backend>>>,
+    connector: TransportConnector,
+    connect_timeout: Duration,
+    workers: usize,
+}
+
+impl Upstreams {
+    /// Must be called within a runtime, which then keeps the addresses and their health current.
+    pub fn start(origins: Vec<Origin>, connect_timeout: Duration, workers: usize) -> Arc<Self> {
+        let (backends, connector) = (ArcSwap::default(), TransportConnector::new(None));
+        let upstreams = Arc::new(Self { origins, backends, connector, connect_timeout, workers });
+        upstreams.resolve();
+        tokio::spawn(watch(Arc::downgrade(&upstreams)));
+        upstreams
+    }
+
+    /// Every backend: first those that are up, starting with a random one.
+    pub(super) fn candidates(&self) -> smallvec::SmallVec<[Arc<Backend>; 4]> {
+        let mut backends: smallvec::SmallVec<_> = self.backends.load().iter().cloned().collect();
+        fastrand::shuffle(&mut backends);
+        backends.sort_by_cached_key(|backend: &Arc<Backend>| !backend.is_up.load(Relaxed));
+        backends
+    }
+
+    pub(super) async fn connect(&self, backend: &Backend) -> io::Result<Box<Link>> {
+        let attempt = async {
+            let mut peer = backend.peer()?;
+            peer.options.total_connection_timeout = Some(self.connect_timeout);
+            self.connector.new_stream(&peer).await
+        };
+        let result = attempt.await;
+        let address = &backend.address;
+        match (&result, backend.is_up.swap(result.is_ok(), Relaxed)) {
+            (Err(error), true) => warn!(%address, error = %error.root_cause(), "upstream is down"),
+            (Ok(_), false) => info!(%address, "upstream is up"),
+            _ => {}
+        }
+        result.map(Link::new).map_err(|error| match error.etype() {
+            ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout => {
+                io::ErrorKind::TimedOut.into()
+            }
+            _ => io::Error::other(error),
+        })
+    }
+
+    /// Blocks. A name that cannot be resolved keeps the addresses that it had.
+    fn resolve(&self) {
+        let (old, mut new) = (self.backends.load_full(), Vec::new());
+        for origin in &self.origins {
+            let known = old.iter().filter(|backend| backend.origin == *origin);
+            match origin.resolve() {
+                Ok(addresses) => new.extend(addresses.into_iter().map(|address| {
+                    known
+                        .clone()
+                        .find(|backend| backend.address == address)
+                        .cloned()
+                        .unwrap_or_else(|| {
+                            let idle = (0..self.workers).map(|_| Mutex::default()).collect();
+                            Arc::new(Backend {
+                                origin: origin.clone(),
+                                address,
+                                is_up: true.into(),
+                                idle,
+                            })
+                        })
+                })),
+                Err(error) => {
+                    warn!(?origin, %error, "cannot resolve the upstream's name");
+                    new.extend(known.cloned());
+                }
+            }
+        }
+        self.backends.store(Arc::new(new));
+    }
+}
+
+/// A health check only connects: the service gets no request that a client did not send.
+async fn watch(upstreams: Weak<Upstreams>) {
+    for round in 1.. {
+        tokio::time::sleep(CHECK_EVERY).await;
+        let Some(upstreams) = upstreams.upgrade() else { return };
+        let (backends, now) = (upstreams.backends.load_full(), Moment::now());
+        for idle in backends.iter().flat_map(|backend| &backend.idle) {
+            idle.lock()
+                .retain_mut(|link| now.since(link.idle_since) < MAX_IDLE_TIME && link.is_quiet());
+        }
+        let down = backends.iter().filter(|backend| !backend.is_up.load(Relaxed));
+        futures_util::future::join_all(down.map(|backend| upstreams.connect(backend))).await;
+        if round % CHECKS_PER_LOOKUP == 0 {
+            tokio::task::spawn_blocking(move || upstreams.resolve()).await.ok();
+        }
+    }
+}

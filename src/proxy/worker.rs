@@ -1,0 +1,158 @@
+//! The threads that serve connections. Each has its own event loop and its own upstream pool.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+use tracing::warn;
+
+use super::listener::{Accepted, Acceptor, Listener};
+use super::{Proxy, connection};
+use crate::counter::Counter;
+
+const ACCEPTING_WORKER: usize = 0;
+
+/// Apart from its neighbours in memory, as each is written on every request.
+#[repr(align(128))]
+pub(super) struct Worker {
+    pub index: usize,
+    pub proxy: Arc<Proxy>,
+    runtime: Handle,
+    requests: Activity,
+    connections: Activity,
+}
+
+#[derive(Default)]
+struct Activity {
+    begun: Counter,
+    ended: Counter,
+}
+
+/// Counts as open until it is dropped.
+pub(super) struct Open<'a>(&'a Activity);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.ended.increment();
+    }
+}
+
+impl Activity {
+    fn open(&self) -> u64 {
+        let ended = self.ended.get();
+        self.begun.get().saturating_sub(ended)
+    }
+}
+
+impl Worker {
+    pub fn begin_request(&self) -> Open<'_> {
+        self.requests.begun.increment();
+        Open(&self.requests)
+    }
+
+    fn adopt(self: Arc<Self>, accepted: Accepted) {
+        self.connections.begun.increment();
+        self.runtime.clone().spawn(async move {
+            let _open = Open(&self.connections);
+            let accepted =
+                if self.index == ACCEPTING_WORKER { Ok(accepted) } else { accepted.moved_here() };
+            if let Ok((socket, client)) = accepted.map(Accepted::into_parts) {
+                connection::serve(&self, socket, client).await;
+            }
+        });
+    }
+}
+
+pub struct Workers {
+    proxy: Arc<Proxy>,
+    all: Arc<[Arc<Worker>]>,
+    acceptors: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(proxy: Arc<Proxy>, threads: usize) -> io::Result<Self> {
+        let start = |index| {
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let (requests, connections) = Default::default();
+            let worker = Worker {
+                index,
+                proxy: proxy.clone(),
+                runtime: runtime.handle().clone(),
+                requests,
+                connections,
+            };
+            let thread = std::thread::Builder::new().name("worker".into());
+            thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+            Ok(Arc::new(worker))
+        };
+        let all = (0..threads).map(start).collect::<io::Result<_>>()?;
+        Ok(Self { proxy, all, acceptors: Vec::new() })
+    }
+
+    pub fn listen(&mut self, listener: &Listener) -> io::Result<()> {
+        let runtime = &self.all[ACCEPTING_WORKER].runtime;
+        let _entered = runtime.enter();
+        self.acceptors.push(runtime.spawn(accept(Acceptor::new(listener)?, self.all.clone())));
+        Ok(())
+    }
+
+    /// Stops accepting, and returns once no client is active or the time is up.
+    ///
+    /// Meanwhile each response closes its connection, so that no request is cut off by the exit.
+    pub async fn drain(&self) {
+        const POLL: Duration = Duration::from_millis(10);
+        const QUIET: Duration = Duration::from_millis(250);
+        self.proxy.draining.store(true, Relaxed);
+        self.acceptors.iter().for_each(JoinHandle::abort);
+        let total =
+            |read: fn(&Worker) -> u64| self.all.iter().map(|worker| read(worker)).sum::<u64>();
+        let (mut begun, mut active_at) = (0, Instant::now());
+        let end = active_at + self.proxy.site().timeouts.drain;
+        loop {
+            tokio::time::sleep(POLL).await;
+            let begun_before =
+                std::mem::replace(&mut begun, total(|worker| worker.requests.begun.get()));
+            if begun != begun_before || total(|worker| worker.requests.open()) > 0 {
+                active_at = Instant::now();
+            }
+            if total(|worker| worker.connections.open()) == 0
+                || active_at.elapsed() > QUIET
+                || Instant::now() > end
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Deals connections out in turn, which spreads them more evenly than the kernel would.
+async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>) {
+    let mut warned_at: Option<Instant> = None;
+    let mut complain = |cause: &dyn std::fmt::Display| {
+        if warned_at.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
+            warn!(%cause, "refusing connections");
+            warned_at = Some(Instant::now());
+        }
+    };
+    for worker in workers.iter().cycle() {
+        match acceptor.accept().await {
+            Ok(accepted) => {
+                let open: u64 = workers.iter().map(|worker| worker.connections.open()).sum();
+                if open < worker.proxy.site.load().limits.connections as u64 {
+                    worker.clone().adopt(accepted);
+                } else {
+                    complain(&"limits.connections is reached");
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            // Out of file descriptors, most likely. The kernel queues connections meanwhile.
+            Err(error) => {
+                complain(&error);
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The binary under test.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Client, eventually};
+
+pub fn bloomgate() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_bloomgate"))
+}
+
+pub struct Gate {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub process: Child,
+    _folder: Arc<TempDir>,
+    log: Arc<Mutex<String>>,
+}
+
+impl Gate {
+    #[track_caller]
+    pub fn start(yaml: &str) -> Self {
+        Self::try_start(yaml).unwrap_or_else(|log| panic!("the gate did not start: {log}"))
+    }
+
+    /// The error is what the gate said before it failed.
+    pub fn try_start(yaml: &str) -> Result<Self, String> {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        Self::write_config(folder.path(), yaml);
+        Self::launch(folder)
+    }
+
+    /// Adds listeners on free ports, unless the YAML has its own.
+    pub fn write_config(folder: &Path, yaml: &str) -> PathBuf {
+        let unset = ["listen:", "admin:"]
+            .into_iter()
+            .filter(|name| !yaml.lines().any(|line| line.starts_with(name)));
+        let listeners: String = unset.map(|name| format!("{name} 127.0.0.1:0\n")).collect();
+        let path = folder.join("bloomgate.yaml");
+        std::fs::write(&path, listeners + yaml).unwrap();
+        path
+    }
+
+    fn launch(folder: Arc<TempDir>) -> Result<Self, String> {
+        let mut process = bloomgate()
+            .arg("serve")
+            .current_dir(folder.path())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines =
+            BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let log = Arc::new(Mutex::new(String::new()));
+        let record = |log: &Mutex<String>, line: &str| *log.lock() += &format!("{line}\n");
+        let Some(line) = lines
+            .by_ref()
+            .inspect(|line| record(&log, line))
+            .find(|line| line.contains("listening"))
+        else {
+            assert!(!process.wait().unwrap().success());
+            return Err(log.lock().clone());
+        };
+        let field = |name: &str| {
+            line.split(name).nth(1).unwrap().split([' ', ',']).next().unwrap().parse().unwrap()
+        };
+        let gate = Self {
+            address: field("listen="),
+            admin: field("admin="),
+            process,
+            _folder: folder,
+            log: log.clone(),
+        };
+        std::thread::spawn(move || lines.for_each(|line| record(&log, &line)));
+        Ok(gate)
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(self.address)
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().clone()
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("kill")
+                .args(["-s", name, &self.process.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn admin_get(&self, target: &str) -> super::Message {
+        Client::new(self.admin).send(&format!("GET {target}"), &["Host: localhost"], "")
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_slice(&self.admin_get("/status").body).unwrap()
+    }
+
+    pub fn set_status(&self) -> Value {
+        self.status()["sets"][0].take()
+    }
+
+    pub fn await_set(&self, what: &str, holds: impl Fn(&Value) -> bool) {
+        eventually(what, || holds(&self.set_status()));
+    }
+
+    /// The sum of the series with this name whose labels contain `label`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, label: &str) -> f64 {
+        let page = self.admin_get("/metrics");
+        let series = page
+            .text()
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(&format!("bloomgate_{name}")));
+        let values = series
+            .filter(|line| line.contains(label))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values
+            .reduce(|sum, value| sum + value)
+            .unwrap_or_else(|| panic!("no series {name} with {label}"))
+    }
+
+    pub fn forwards(&self, reason: &str) -> f64 {
+        self.metric("requests_total", &format!("reason=\"{reason}\""))
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+        if std::thread::panicking() {
+            eprintln!("the gate's log:\n{}", self.log());
+        }
+    }
+}

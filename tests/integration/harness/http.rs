@@ -1,0 +1,134 @@
+//! Just enough HTTP/1 to send exact bytes, and to see exactly what comes back.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Message {
+    pub line: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+fn read_line(reader: &mut impl BufRead) -> Option<String> {
+    let mut line = Vec::new();
+    reader.read_until(b'\n', &mut line).ok()?;
+    Some(String::from_utf8_lossy(line.strip_suffix(b"\r\n")?).into())
+}
+
+impl Message {
+    pub fn read_head(reader: &mut impl BufRead) -> Option<Self> {
+        let mut message = Self { line: read_line(reader)?, ..Self::default() };
+        while let Some((name, value)) = read_line(reader)?.split_once(':') {
+            message.headers.push((name.into(), value.trim().into()));
+        }
+        Some(message)
+    }
+
+    /// Nothing, if the body is cut short.
+    pub fn copy_body(&self, reader: &mut impl BufRead, out: &mut impl Write) -> Option<()> {
+        let mut copy = |reader: &mut dyn Read, length| {
+            (std::io::copy(&mut reader.take(length), out).ok()? == length).then_some(())
+        };
+        if self.header("transfer-encoding").is_some() {
+            while let length @ 1.. = u64::from_str_radix(&read_line(reader)?, 16).ok()? {
+                copy(reader, length)?;
+                read_line(reader)?;
+            }
+            while !read_line(reader)?.is_empty() {}
+        } else if let Some(length) = self.header("content-length") {
+            copy(reader, length.parse().unwrap())?;
+        } else if self.line.starts_with("HTTP/") {
+            copy(reader, u64::MAX);
+        }
+        Some(())
+    }
+
+    pub fn with_body(mut self, reader: &mut impl BufRead) -> Option<Self> {
+        let mut body = Vec::new();
+        self.copy_body(reader, &mut body)?;
+        self.body = body;
+        Some(self)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .find(|header| header.0.eq_ignore_ascii_case(name))
+            .map(|header| &*header.1)
+    }
+
+    pub fn method(&self) -> &str {
+        self.line.split(' ').next().unwrap()
+    }
+
+    pub fn target(&self) -> &str {
+        self.line.split(' ').nth(1).unwrap()
+    }
+
+    pub fn status(&self) -> u16 {
+        self.target().parse().unwrap()
+    }
+
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+}
+
+/// Keeps its connection for as long as the server does.
+pub struct Client {
+    address: SocketAddr,
+    connection: Option<BufReader<TcpStream>>,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, connection: None }
+    }
+
+    pub fn stream(&mut self) -> &mut BufReader<TcpStream> {
+        self.connection.get_or_insert_with(|| {
+            let stream = TcpStream::connect(self.address).unwrap();
+            stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+            stream.set_nodelay(true).unwrap();
+            BufReader::new(stream)
+        })
+    }
+
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.stream().get_mut().write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub fn read(&mut self, is_head: bool) -> Option<Message> {
+        let head = Message::read_head(self.stream())?;
+        let has_body = !is_head && !matches!(head.status(), 100..200 | 204 | 304);
+        let response = if has_body { head.with_body(self.stream())? } else { head };
+        self.connection.take_if(|_| response.header("connection") == Some("close"));
+        Some(response)
+    }
+
+    #[track_caller]
+    pub fn raw(&mut self, request: impl AsRef<[u8]>) -> Message {
+        self.write(&request);
+        self.read(request.as_ref().starts_with(b"HEAD")).expect("a whole response")
+    }
+
+    /// `line` is a method and a target. `Host` is added unless given.
+    #[track_caller]
+    pub fn send(&mut self, line: &str, headers: &[&str], body: &str) -> Message {
+        let mut lines = vec![format!("{line} HTTP/1.1")];
+        lines.extend(
+            (!headers.iter().any(|header| header.starts_with("Host:")))
+                .then(|| "Host: api.test".into()),
+        );
+        lines.extend(headers.iter().map(|header| header.to_string()));
+        lines.extend((!body.is_empty()).then(|| format!("Content-Length: {}", body.len())));
+        self.raw(format!("{}\r\n\r\n{body}", lines.join("\r\n")))
+    }
+
+    #[track_caller]
+    pub fn get(&mut self, target: &str) -> Message {
+        self.send(&format!("GET {target}"), &[], "")
+    }
+}

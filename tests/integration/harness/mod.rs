@@ -1,0 +1,92 @@
+//! A test starts a database, a service and the gate in three lines.
+//!
+//! By convention the service has every key that starts with `yes`, and no other. Stored and
+//! missing keys have one shape, so only the filter keeps a stored key from being denied.
+
+mod database;
+mod gate;
+mod http;
+mod service;
+
+use std::time::{Duration, Instant};
+
+pub use database::{Database, Sqlite};
+pub use gate::{Gate, bloomgate};
+pub use http::{Client, Message};
+pub use service::{Service, directory, respond};
+
+pub const USER_ROUTE: &str = "routes: [{ name: user, path: '/users/{key}', set: users }]";
+
+pub fn stored(number: usize) -> String {
+    format!("yes{number:08}")
+}
+
+/// A new key each time, so that none turns hot.
+pub fn missing() -> String {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    format!("not{:08}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// The usual trio, with a client.
+pub struct Scene {
+    pub service: Service,
+    pub gate: Gate,
+    pub client: Client,
+}
+
+impl Scene {
+    /// A gate over `users.name` that is already answering. `settings` go into the set.
+    pub fn over(database: &dyn Database, settings: &str) -> Self {
+        let mut scene = Self::start(
+            Service::start(directory),
+            &format!("{}\n{USER_ROUTE}", database.set(settings)),
+        );
+        scene.await_answers();
+        scene
+    }
+
+    pub fn start(service: Service, yaml: &str) -> Self {
+        let gate = Gate::start(&format!("upstream: http://{}\n{yaml}", service.address));
+        Self { client: gate.client(), service, gate }
+    }
+
+    pub fn status_of(&mut self, key: &str) -> u16 {
+        self.client.get(&format!("/users/{key}")).status()
+    }
+
+    /// Whether the key is denied without the service being asked.
+    pub fn denies(&mut self, key: &str) -> bool {
+        let target = format!("/users/{key}");
+        self.client.get(&target).status() == 404 && !self.service.has_seen(&target)
+    }
+
+    #[track_caller]
+    pub fn await_answers(&mut self) {
+        eventually("a miss is answered locally", || self.denies(&missing()));
+    }
+
+    /// The share of this many new misses that the service is spared.
+    pub fn spared(&mut self, misses: usize) -> f64 {
+        (0..misses).filter(|_| self.denies(&missing())).count() as f64 / misses as f64
+    }
+
+    #[track_caller]
+    pub fn assert_finds(&mut self, key: &str) {
+        assert_eq!(self.status_of(key), 200, "wrong absent for {key}: {}", self.gate.status());
+    }
+
+    #[track_caller]
+    pub fn assert_never_answers(&mut self) {
+        assert_eq!(self.spared(100), 0.0, "{}", self.gate.status());
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests of the real binary, against real databases and a scripted service.
+
+mod answers;
+mod forwarding;
+mod harness;
+mod operating;
+mod sqlite;

@@ -1,0 +1,140 @@
+//! What is particular to SQLite: journal modes, locks, and files that are swapped.
+
+use std::time::Duration;
+
+use crate::harness::*;
+
+/// Rebuilds run throughout. Every hundredth race starts from a gate that is answering.
+fn write_then_read(journal_mode: &str) {
+    let database = Sqlite::new(journal_mode, 100);
+    let mut scene = Scene::over(&database, "rebuild_every: 10ms");
+    for number in 100..10_100 {
+        if number % 101 == 0 {
+            scene.await_answers();
+        }
+        match number % 2 {
+            0 => database.insert(&stored(number)),
+            _ => database.rename(&stored(number - 1), &stored(number)),
+        }
+        scene.assert_finds(&stored(number));
+    }
+    assert!(scene.gate.set_status()["scans"].as_u64().unwrap() >= 100);
+}
+
+#[test]
+fn a_commit_is_visible_to_the_next_request_in_wal_mode() {
+    write_then_read("wal");
+}
+
+#[test]
+fn a_commit_is_visible_to_the_next_request_with_a_rollback_journal() {
+    write_then_read("delete");
+}
+
+#[test]
+fn sets_of_no_key_and_one_key_work() {
+    let database = Sqlite::new("truncate", 0);
+    let mut scene = Scene::over(&database, "");
+    database.insert(&stored(1));
+    scene.await_answers();
+    scene.assert_finds(&stored(1));
+    assert_eq!(scene.gate.metric("filter_keys", ""), 1.0);
+}
+
+#[test]
+fn a_query_can_unite_tables_and_compute_keys() {
+    let database = Sqlite::new("wal", 10);
+    database.execute("INSERT INTO visits VALUES (12345678)");
+    let source = format!(
+        "{{ {}, query: \"SELECT name FROM users UNION SELECT 'yes' || page FROM visits\" }}",
+        database.location()
+    );
+    let yaml = format!("sets: {{ users: {{ source: {source}, freshness: live }} }}\n{USER_ROUTE}");
+    let mut scene = Scene::start(Service::start(directory), &yaml);
+    scene.await_answers();
+    scene.assert_finds(&stored(3));
+    scene.assert_finds("yes12345678");
+}
+
+#[test]
+fn a_file_that_is_renamed_or_copied_over_is_noticed() {
+    for rename in [true, false] {
+        let (database, replacement) = (Sqlite::new("delete", 10), Sqlite::new("delete", 0));
+        replacement.fill(20..30);
+        let mut scene = Scene::over(&database, "");
+        match rename {
+            true => std::fs::rename(&replacement.path, &database.path).unwrap(),
+            false => drop(std::fs::copy(&replacement.path, &database.path).unwrap()),
+        }
+        scene.assert_finds(&stored(25));
+        scene.await_answers();
+        scene.assert_finds(&stored(26));
+        if rename {
+            // The service may still be reading the old file.
+            scene.assert_finds(&stored(5));
+        }
+    }
+}
+
+#[test]
+fn a_switch_to_wal_is_noticed() {
+    let database = Sqlite::new("delete", 10);
+    let mut scene = Scene::over(&database, "");
+    database.execute("PRAGMA journal_mode = wal");
+    for number in 20..23 {
+        database.insert(&stored(number));
+        scene.assert_finds(&stored(number));
+        scene.await_answers();
+    }
+}
+
+#[test]
+fn a_scan_that_fails_half_way_is_never_used() {
+    let database = Sqlite::new("wal", 1000);
+    let mut scene = Scene::over(&database, "");
+    database.execute("INSERT INTO users (name) VALUES (x'00ff'), ('yes99999999')");
+    scene.gate.await_set("the failure is reported", |set| {
+        set["scan_error"].to_string().contains("binary")
+    });
+    scene.assert_never_answers();
+    database.execute("DELETE FROM users WHERE name = x'00ff'");
+    scene.await_answers();
+}
+
+#[test]
+fn requests_are_forwarded_before_any_filter_exists() {
+    let database = Sqlite::new("delete", 10);
+    database.execute("BEGIN EXCLUSIVE");
+    let mut scene =
+        Scene::start(Service::start(directory), &format!("{}\n{USER_ROUTE}", database.set("")));
+    scene.assert_finds(&stored(1));
+    assert_eq!(
+        (scene.gate.forwards("no_filter"), scene.gate.admin_get("/readyz").status()),
+        (1.0, 200)
+    );
+    database.execute("COMMIT");
+    scene.await_answers();
+}
+
+#[test]
+fn scans_never_hold_up_an_impatient_writer_or_a_checkpoint() {
+    let keys = std::env::var("BLOOMGATE_TEST_ROWS").map_or(500_000, |rows| rows.parse().unwrap());
+    let database = Sqlite::new("delete", keys);
+    database.connection.busy_timeout(Duration::from_millis(100)).unwrap();
+    for (journal_mode, write) in [
+        ("delete", "INSERT INTO visits VALUES (1)"),
+        ("wal", "INSERT INTO visits VALUES (1); PRAGMA wal_checkpoint(TRUNCATE)"),
+    ] {
+        database.execute(&format!("PRAGMA journal_mode = {journal_mode}"));
+        let scene = Scene::start(Service::start(directory), &database.set("rebuild_every: 10ms"));
+        let mut truncations = 0;
+        eventually("a scan among writes", || {
+            database.execute(write);
+            truncations += usize::from(
+                database.path.with_extension("db-wal").metadata().is_ok_and(|wal| wal.len() == 0),
+            );
+            scene.gate.set_status()["filter"]["keys"] == keys
+        });
+        assert_eq!(truncations > 0, journal_mode == "wal");
+    }
+}
