@@ -14,10 +14,15 @@ from processes import LOAD_CORE, Server, free_port, pinned, running
 BLOOMGATE = Path(__file__).parent.parent / "target/release/bloomgate"
 KEYS = 1_000_000
 MISSES = r"""
-local n = os.time() % 1000 * 1e7
+local requests, n, first = {}, 0, os.time() % 1000 * 1e7
+init = function()
+  for i = 1, 500000 do
+    requests[i] = string.format("GET /users/miss%011.0f HTTP/1.1\r\nHost: bench\r\n\r\n", first + i)
+  end
+end
 request = function()
-  n = n + 1
-  return string.format("GET /users/miss%011.0f HTTP/1.1\r\nHost: bench\r\n\r\n", n)
+  n = n % #requests + 1
+  return requests[n]
 end
 """
 
@@ -58,7 +63,7 @@ def main() -> None:
         (folder / "keys.map").write_text("".join(f"/users/{key} 0;\n" for key in keys))
         (script := folder / "misses.lua").write_text(MISSES)
 
-        origin, peer, gate = free_port(), free_port(), free_port()
+        origin, peer, gate, floor = free_port(), free_port(), free_port(), free_port()
         deny = "return 404 'not found';"
         lookup = "map_hash_max_size 4194304; map_hash_bucket_size 256; map $uri $absent { default 1; include keys.map; }"
         (folder / "bloomgate.yaml").write_text(f"""
@@ -71,6 +76,7 @@ def main() -> None:
         stack.enter_context(running(nginx(folder, origin, "", deny), origin, folder, LOAD_CORE))
         commands = {
             "nginx map": (nginx(folder, peer, lookup, f"if ($absent) {{ {deny} }} proxy_pass http://127.0.0.1:{origin};"), peer),
+            "floor": ([str(BLOOMGATE.parent / "examples/floor"), f"127.0.0.1:{floor}"], floor),
             "bloomgate": ([str(BLOOMGATE), "serve"], gate),
         }
         servers = {name: stack.enter_context(running(*command, folder)) for name, command in commands.items()}

@@ -35,6 +35,18 @@ impl<'a> Case<'a> {
                 Role::RequestId if is_echoable_id(header.value) => {
                     case.add_to_variant(header.name, b"");
                 }
+                Role::ClientAddress if header.name.eq_ignore_ascii_case("forwarded") => {
+                    let pairs =
+                        header.value.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
+                    let names_a_hop = |pair: &[u8]| {
+                        [&b"for="[..], b"by="]
+                            .iter()
+                            .any(|name| pair.to_ascii_lowercase().starts_with(name))
+                    };
+                    pairs
+                        .filter(|pair| !names_a_hop(pair))
+                        .for_each(|pair| case.add_to_variant(header.name, pair));
+                }
                 _ => {}
             }
         }

@@ -87,8 +87,9 @@ impl Template {
         if spellings_of_today(now).iter().any(|today| template.contains(today.as_bytes())) {
             return Err("the absent answer contains the date or time");
         }
-        let repeated =
-            case.incidentals().filter(|(_, value)| value.len() > 2 && template.contains(value));
+        let repeated = case
+            .incidentals()
+            .filter(|(_, value)| fragments(value).any(|fragment| template.contains(fragment)));
         template.pins = repeated.map(|(name, value)| (name.into(), value.into())).collect();
         Ok(template)
     }
@@ -169,7 +170,10 @@ impl Template {
             _ => None,
         });
         let seen = content.headers.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        status == self.status && same_length && same_body(content) && stable(own) == stable(seen)
+        (status, &content.reason) == (self.status, &self.reason)
+            && same_length
+            && same_body(content)
+            && stable(own) == stable(seen)
     }
 
     /// Takes from an agreeing answer what one answer alone could not show.
@@ -220,6 +224,12 @@ impl Template {
             wire.end_body(&[]);
         }
     }
+}
+
+/// A value, and the parts of it that a service may single out, such as one address of a list.
+fn fragments(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let parts = value.split(|byte| b",;=\"".contains(byte)).map(<[u8]>::trim_ascii);
+    parts.filter(|part| part.len() > 6).chain((value.len() > 2).then_some(value))
 }
 
 /// The headers that must be the same from one answer to the next, in a fixed order.

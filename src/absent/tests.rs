@@ -117,14 +117,20 @@ fn untried_shapes_lengths_and_variants_are_not_answered() {
     }
     lesson.headers = vec![("Accept", "text/html".into())];
     assert_eq!(lesson.ask("key00100").unwrap_err(), "Learning");
-    lesson.headers = vec![("User-Agent", "curl".into())];
+    lesson.headers = vec![("Forwarded", "for=203.0.113.7;proto=http".into())];
+    assert_eq!(lesson.ask("key00100").unwrap_err(), "Learning");
+    lesson.headers = vec![("User-Agent", "curl".into()), ("Forwarded", "for=203.0.113.7".into())];
     assert!(lesson.ask("key00100").is_ok());
 }
 
 #[test]
 fn answers_that_belong_to_one_client_or_moment_are_never_learned() {
     let today = httpdate::fmt_http_date(SystemTime::now());
-    let services: [&dyn Fn(&str) -> Response; 5] = [
+    let services: [&dyn Fn(&str) -> Response; 6] = [
+        &|key| Response {
+            status: 404,
+            content: Some(Content { reason: key.into(), ..Content::default() }),
+        },
         &|_| response(404, &[("Set-Cookie", "a=b")], ""),
         &|_| response(404, &[("Vary", "*")], ""),
         &|_| response(404, &[], &today),
@@ -141,7 +147,7 @@ fn answers_that_belong_to_one_client_or_moment_are_never_learned() {
 #[test]
 fn an_answer_that_names_its_client_is_given_to_no_other() {
     let mut lesson = Lesson::new(404);
-    lesson.headers = vec![("X-Forwarded-For", "203.0.113.7".into())];
+    lesson.headers = vec![("X-Forwarded-For", "203.0.113.7, 10.0.0.1".into())];
     lesson.teach(|_| response(404, &[], "nothing for 203.0.113.7"));
     assert!(lesson.ask("key00100").is_ok());
     lesson.headers = vec![("X-Forwarded-For", "203.0.113.8".into())];

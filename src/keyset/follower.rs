@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use tokio::sync::oneshot;
 
 use super::build::{Built, build};
-use super::generation::Generation;
+use super::generation::{Generation, Retained};
 use super::schedule::{Need, Schedule};
 use super::{Lookup, Shared};
 use crate::clock::{AtomicMoment, Moment};
@@ -19,11 +19,14 @@ use crate::source::{Change, Cursor, Progress};
 /// Without requests, the source is still asked this often.
 const IDLE_POLL: Duration = Duration::from_secs(1);
 const MAX_RETAINED: usize = 4;
+const REPLACED_UNREAD: &str = "the file was replaced before its last keys were read, and the service may still have it open; misses are forwarded for one rebuild_every";
 
 pub(super) enum Message {
     Wait(Waiter),
     Scanned(Box<Result<Built>>),
     Rebuild,
+    /// A miss was forwarded because the generation is lost.
+    Missed,
     Stop,
 }
 
@@ -80,6 +83,8 @@ impl Follower {
                     Message::Wait(waiter) => waiters.push(waiter),
                     Message::Scanned(result) => self.finish_scan(*result),
                     Message::Rebuild => self.rebuild_requested = true,
+                    Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
+                    Message::Missed => {}
                     Message::Stop => return,
                 }
             }
@@ -133,11 +138,13 @@ impl Follower {
         if let Some(old) = self.shared.current.load_full() {
             let kept_until = |since: Moment| since + self.shared.settings.rebuild_every;
             retained.extend(
-                old.retained.iter().filter(|(_, since)| started < kept_until(*since)).cloned(),
+                old.retained.iter().filter(|file| started < kept_until(file.since)).cloned(),
             );
             if scan.origin != self.origin {
                 retained.truncate(MAX_RETAINED - 1);
-                retained.push((old.keys.clone(), started));
+                let is_whole = old.witness.as_ref().is_none_or(|witness| witness.ended_unchanged());
+                retained
+                    .push(Retained { keys: is_whole.then(|| old.keys.clone()), since: started });
             }
         }
         self.shared.current.store(Some(Arc::new(Generation {
@@ -147,6 +154,7 @@ impl Follower {
             current_at,
             witness: scan.cursor.witness(),
             lost: false.into(),
+            missed: false.into(),
         })));
         (self.cursor, self.origin) = (Some(scan.cursor), scan.origin);
         (self.need, self.overlaps_scan, self.polled_at) = (Need::Routine, true, Moment::NEVER);
@@ -190,7 +198,12 @@ impl Follower {
             Ok(Progress::Lost(cause)) => {
                 self.shared.health.lock().fell_behind(name, cause);
                 generation.lost.store(true, Relaxed);
-                (self.cursor, self.need) = (None, Need::Urgent);
+                // No scan is due until somebody needs it: it would only be in the writers' way.
+                self.cursor = None;
+                self.schedule.record_loss(Moment::now());
+                if !waiting.is_empty() {
+                    self.need = Need::Urgent;
+                }
                 return false;
             }
             Err(error) => {
@@ -198,7 +211,10 @@ impl Follower {
                 return false;
             }
         }
-        self.shared.health.lock().caught_up();
+        match generation.knows_replaced_files() {
+            true => self.shared.health.lock().caught_up(),
+            false => self.shared.health.lock().fell_behind(name, REPLACED_UNREAD.into()),
+        }
         if self.need < Need::Urgent && self.shared.settings.has_outgrown(&keys.filter) {
             self.need = Need::Urgent;
         }

@@ -11,14 +11,23 @@ use crate::source::{StoredKey, Witness};
 
 pub(super) struct Generation {
     pub keys: Arc<Keys>,
-    /// The keys of files that were replaced, and since when. A service may still have them open.
-    pub retained: Vec<(Arc<Keys>, Moment)>,
+    pub retained: Vec<Retained>,
     pub scanned_at: Moment,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
     pub witness: Option<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
+    /// The follower has been told that this loss costs forwards.
+    pub missed: AtomicBool,
+}
+
+/// A file that was replaced. A service may still have it open.
+#[derive(Clone)]
+pub(super) struct Retained {
+    /// Nothing, if it held keys that we never read.
+    pub keys: Option<Arc<Keys>>,
+    pub since: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +39,8 @@ pub(super) enum Test {
 
 impl Generation {
     pub fn test(&self, key: &str) -> Test {
-        let mut retained = self.retained.iter().map(|(keys, _)| keys.test(key));
+        let mut retained =
+            self.retained.iter().flat_map(|old| &old.keys).map(|keys| keys.test(key));
         match self.keys.test(key) {
             Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
             test => test,
@@ -41,9 +51,15 @@ impl Generation {
         match test {
             Test::Ambiguous => Lookup::Ambiguous,
             Test::Maybe => Lookup::Maybe,
-            Test::No if is_current => Lookup::Missing(Proof { scanned_at: self.scanned_at }),
+            Test::No if is_current && self.knows_replaced_files() => {
+                Lookup::Missing(Proof { scanned_at: self.scanned_at })
+            }
             Test::No => Lookup::Stale,
         }
+    }
+
+    pub fn knows_replaced_files(&self) -> bool {
+        self.retained.iter().all(|old| old.keys.is_some())
     }
 
     pub fn is_current_after(&self, moment: Moment) -> bool {

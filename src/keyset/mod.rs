@@ -9,6 +9,7 @@ mod schedule;
 mod status;
 
 use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::task::Poll;
 use std::time::Duration;
@@ -147,6 +148,10 @@ impl KeySet {
         let is_current = is_current(generation);
         match generation.test(key) {
             Test::No if !is_current && !generation.is_lost() => None,
+            Test::No if !is_current && !generation.missed.swap(true, Relaxed) => {
+                self.follower.send(Message::Missed).ok();
+                Some(Lookup::Stale)
+            }
             test => Some(generation.conclude(test, is_current)),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::clock::Moment;
 
 const MIN_REST: Duration = Duration::from_millis(50);
+const MAX_FUTILE_REST: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 
@@ -14,7 +15,8 @@ pub(super) enum Need {
     Routine,
     /// Misses are answered, but each costs the source a lookup. Scans get 1% of the time.
     Mild,
-    /// Misses are forwarded, or the filter is overfull. Scans get 10% of the time.
+    /// Misses are forwarded, or the filter is overfull. Scans get 10% of the time, and
+    /// as little as 1% while they keep coming too late.
     Urgent,
 }
 
@@ -23,18 +25,31 @@ pub(super) struct Schedule {
     started: Moment,
     ended: Moment,
     retry_after: Option<Duration>,
+    /// Scans in a row whose result the next change soon outdated.
+    futile_scans: u32,
 }
 
 impl Schedule {
     pub fn new(rebuild_every: Duration) -> Self {
         let retry_after = Some(Duration::ZERO);
-        Self { rebuild_every, started: Moment::NEVER, ended: Moment::NEVER, retry_after }
+        Self {
+            rebuild_every,
+            started: Moment::NEVER,
+            ended: Moment::NEVER,
+            retry_after,
+            futile_scans: 0,
+        }
     }
 
     pub fn record(&mut self, started: Moment, ended: Moment, succeeded: bool) {
         let backoff = (self.retry_after.unwrap_or_default() * 2).clamp(FIRST_RETRY, LAST_RETRY);
         self.retry_after = (!succeeded).then_some(backoff);
         (self.started, self.ended) = (started, ended);
+    }
+
+    pub fn record_loss(&mut self, now: Moment) {
+        let was_futile = now.since(self.ended) < self.ended.since(self.started).max(MIN_REST);
+        self.futile_scans = if was_futile { (self.futile_scans + 1).min(8) } else { 0 };
     }
 
     pub fn next_scan(&self, need: Need) -> Moment {
@@ -46,7 +61,10 @@ impl Schedule {
         routine.min(match need {
             Need::Routine => routine,
             Need::Mild => self.ended + (took * 99).max(Duration::from_secs(5)),
-            Need::Urgent => self.ended + (took * 9).max(MIN_REST),
+            Need::Urgent => {
+                let rest = (took * 9).max(MIN_REST) * (1 << self.futile_scans.saturating_sub(1));
+                self.ended + rest.min((took * 99).max(MAX_FUTILE_REST))
+            }
         })
     }
 }
@@ -67,6 +85,8 @@ mod tests {
         assert_eq!(schedule.next_scan(Need::Urgent), at(120));
         assert_eq!(schedule.next_scan(Need::Mild), at(300));
         assert_eq!(schedule.next_scan(Need::Routine), at(3700));
+        (0..9).for_each(|_| schedule.record_loss(at(103)));
+        assert_eq!(schedule.next_scan(Need::Urgent), at(300));
     }
 
     #[test]

@@ -124,10 +124,12 @@ pub fn is_hop_by_hop(name: &str) -> bool {
 pub fn end_to_end<'h, 'a>(headers: &'h [Header<'a>]) -> impl Iterator<Item = &'h Header<'a>> {
     let names_others = !values(headers, "connection").all(is_simple_connection);
     headers.iter().filter(move |header| {
-        // `Connection` cannot take away the header that says where the body ends.
+        // `Connection` cannot take away the headers that say where a request goes and ends.
         let nominated = names_others
             && has_connection_option(headers, header.name)
-            && !header.name.eq_ignore_ascii_case("content-length");
+            && !["content-length", "host"]
+                .iter()
+                .any(|name| header.name.eq_ignore_ascii_case(name));
         !is_hop_by_hop(header.name) && !nominated
     })
 }

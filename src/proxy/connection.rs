@@ -49,9 +49,9 @@ impl<W: AsyncWrite + Unpin + Send> Client for Outbox<W> {
             return Ok(());
         }
         while !unsent.is_empty() {
-            let write = self.stream.write_buf(&mut unsent);
-            if self.deadline.within(self.patience, write).await? == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
+            match self.deadline.within(self.patience, self.stream.write(unsent)).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => unsent = &unsent[count..],
             }
         }
         self.wire.bytes.clear();

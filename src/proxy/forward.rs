@@ -60,20 +60,20 @@ pub(super) async fn forward(
         ticket.finish(&incoming.request, &reply.response).await;
     }
     forwarding.relay_body(&mut link, &mut reply).await?;
-    let ending = match upgraded {
-        true => Ending::Upgraded(link),
-        false => {
-            if reply.keeps_link && link.sending == Sending::Done && link.inbox.bytes.is_empty() {
-                backend.keep(worker.index, link, incoming.request.arrived);
-            }
-            Ending::Forwarded
-        }
-    };
     if let Some(ticket) = ticket {
         ticket.finish(&incoming.request, &reply.response).await;
     }
     client.flush().await?;
-    Ok(ending)
+    if reply.response.status < 300 {
+        link.finish_sending(client, site.timeouts.upstream).await;
+    }
+    if upgraded {
+        return Ok(Ending::Upgraded(link));
+    }
+    if reply.keeps_link && link.sending == Sending::Done && link.inbox.bytes.is_empty() {
+        backend.keep(worker.index, link, incoming.request.arrived);
+    }
+    Ok(Ending::Forwarded)
 }
 
 impl<C: Client> Forwarding<'_, C> {

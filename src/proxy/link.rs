@@ -69,12 +69,7 @@ impl Link {
         patience: Duration,
     ) -> Result<bool, Failure> {
         while matches!(self.sending, Sending::Body | Sending::Rest) {
-            let received = if self.wire.bytes.is_empty() {
-                self.take_from(client).await?
-            } else {
-                self.send(patience).await.map_err(Failure::Service)?
-            };
-            if let Some(more) = received {
+            if let Some(more) = self.step(client, patience).await? {
                 return Ok(more);
             }
         }
@@ -82,6 +77,26 @@ impl Link {
             .within(patience, self.inbox.fill(&mut self.stream))
             .await
             .map_err(Failure::Service)
+    }
+
+    /// Sends the rest of a request that the service has accepted before reading all of it.
+    pub async fn finish_sending(&mut self, client: &mut impl Client, patience: Duration) {
+        while matches!(self.sending, Sending::Body | Sending::Rest) {
+            if !matches!(self.step(client, patience).await, Ok(None)) {
+                return;
+            }
+        }
+    }
+
+    async fn step(
+        &mut self,
+        client: &mut impl Client,
+        patience: Duration,
+    ) -> Result<Option<bool>, Failure> {
+        match self.wire.bytes.is_empty() {
+            true => self.take_from(client).await,
+            false => self.send(patience).await.map_err(Failure::Service),
+        }
     }
 
     /// Takes one piece of the body, unless the service speaks first.

@@ -107,6 +107,14 @@ impl Proxy {
 /// A client's connection, of whatever kind.
 type Socket = Box<dyn Duplex>;
 
-trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {
+    fn reset_on_drop(&self) {}
+}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
+impl Duplex for tokio::net::TcpStream {
+    fn reset_on_drop(&self) {
+        self.set_zero_linger().ok();
+    }
+}
+
+impl Duplex for tokio::net::UnixStream {}

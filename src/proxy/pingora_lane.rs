@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{StatusCode, Version};
 use parking_lot::Mutex;
 use pingora_core::protocols::http::v1::server::HttpSession;
@@ -41,13 +41,16 @@ pub(super) async fn serve_one(
     session.set_read_timeout(Some(site.timeouts.idle));
     let mut client = SessionClient { session, outbox };
 
+    let mut is_whole = true;
     match read_head(&mut client.session, site).await {
-        Ok(head) => client.respond(worker, site, &head, target, connection.client).await?,
+        Ok(head) => {
+            is_whole = client.respond(worker, site, &head, target, connection.client).await.is_ok()
+        }
         Err(status) => client.outbox.wire.refuse(status),
     }
 
     let SessionClient { session, mut outbox } = client;
-    if !outbox.wire.closing {
+    if is_whole && !outbox.wire.closing {
         match session.reuse().await {
             Ok(Some(rest)) => connection.inbox.bytes = rest.into_parts().1.unwrap_or_default(),
             _ => outbox.wire.closing = true,
@@ -55,6 +58,11 @@ pub(super) async fn serve_one(
     }
     let reading = reader.lock().take().expect("only this function takes it");
     connection.outbox = outbox.with_stream(|writing| reading.unsplit(writing));
+    if !is_whole {
+        // To an HTTP/1.0 client, an orderly close would mark the end of a complete body.
+        connection.outbox.stream.reset_on_drop();
+        return Err(io::ErrorKind::ConnectionAborted.into());
+    }
     Ok(connection)
 }
 
@@ -83,7 +91,11 @@ async fn read_head(session: &mut HttpSession, site: &Site) -> Result<RequestHead
     {
         return Err(StatusCode::NOT_IMPLEMENTED);
     }
-    if head.version == Version::HTTP_11 && !head.headers.contains_key(HOST) {
+    // Pingora reads `3, 3` as 3, but the service might not.
+    let mut lengths = head.headers.get_all(CONTENT_LENGTH).iter().enumerate();
+    let has_odd_length = lengths
+        .any(|(index, length)| index > 0 || !length.as_bytes().iter().all(u8::is_ascii_digit));
+    if has_odd_length || head.version == Version::HTTP_11 && !head.headers.contains_key(HOST) {
         return Err(StatusCode::BAD_REQUEST);
     }
     Ok(head.clone())

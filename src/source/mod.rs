@@ -2,6 +2,7 @@
 
 mod selection;
 pub mod sqlite;
+mod tripwire;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -90,6 +91,9 @@ pub enum Progress {
 pub trait Witness: Send + Sync {
     /// True only if nothing has been committed since the cursor's position.
     fn is_unchanged(&self) -> bool;
+
+    /// For a file that has been replaced: whether it took no commit after the cursor's position.
+    fn ended_unchanged(&self) -> bool;
 }
 
 /// How a cursor copes with changes.

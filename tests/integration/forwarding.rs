@@ -1,6 +1,6 @@
 //! Whatever is not answered locally passes through intact.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use crate::harness::*;
 
@@ -58,7 +58,7 @@ fn headers_for_one_hop_go_no_further() {
     });
     let response = scene.client.send(
         "POST /",
-        &["Connection: X-Outer, Content-Length", "X-Outer: 1", "Upgrade: h2c"],
+        &["Connection: X-Outer, Content-Length, Host", "X-Outer: 1", "Upgrade: h2c"],
         "body",
     );
     let names =
@@ -104,6 +104,7 @@ fn requests_that_could_be_read_two_ways_never_reach_the_service() {
     let scene = before(directory);
     for (rest, status) in [
         ("Host: a\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nxy", 400),
+        ("Host: a\r\nContent-Length: 1, 1\r\n\r\nx", 400),
         ("Host: a\r\nContent-Length: +1\r\n\r\nx", 400),
         ("Host: a\r\nContent-Length : 1\r\n\r\nx", 400),
         ("Host: a\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", 501),
@@ -128,7 +129,7 @@ fn every_way_to_end_a_response_is_relayed() {
             "/close" => "HTTP/1.0 200 OK\r\nConnection: close\r\n\r\nbody",
             "/chunks" => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;ext\r\nb\r\n3\r\nody\r\n0\r\nSum: 1\r\n\r\n",
             "/hints" => "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n",
-            _ => "HTTP/1.1 200 OK\r\nContent-Length: 9\r\nConnection: close\r\n\r\ncut",
+            _ => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n9\r\ncut",
         }
         .into()
     });
@@ -139,6 +140,9 @@ fn every_way_to_end_a_response_is_relayed() {
     assert_eq!(scene.client.read(false).unwrap().status(), 304);
     scene.client.write("GET /cut HTTP/1.1\r\nHost: a\r\n\r\n");
     assert_eq!(scene.client.read(false), None, "a body that is cut short must not look whole");
+    let mut old_client = scene.gate.client();
+    old_client.write("GET /cut HTTP/1.0\r\n\r\n");
+    assert!(old_client.stream().read_to_end(&mut Vec::new()).is_err());
 }
 
 #[test]
@@ -156,4 +160,21 @@ fn a_dead_service_is_a_502() {
     assert_eq!(scene.client.get("/yes").status(), 200);
     scene.service.stop();
     assert_eq!(scene.client.get("/yes").status(), 502);
+}
+
+#[test]
+fn an_upload_that_is_accepted_early_still_arrives_whole() {
+    let service = Service::streaming(|head, stream, record| {
+        stream.get_mut().write_all(respond(202, &[], "").as_bytes()).ok()?;
+        head.with_body(stream).map(|request| record(&request))
+    });
+    let mut scene = Scene::start(service, "");
+    assert_eq!(
+        scene.client.raw("PUT /a HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n").status(),
+        202
+    );
+    scene.client.write("PUT /b HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nbo");
+    assert_eq!(Message::read_head(scene.client.stream()).unwrap().status(), 202);
+    scene.client.write("dy");
+    eventually("the body arrives", || scene.service.last_request().body == b"body");
 }

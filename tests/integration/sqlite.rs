@@ -93,8 +93,9 @@ fn a_scan_that_fails_half_way_is_never_used() {
     let database = Sqlite::new("wal", 1000);
     let mut scene = Scene::over(&database, "");
     database.execute("INSERT INTO users (name) VALUES (x'00ff'), ('yes99999999')");
-    scene.gate.await_set("the failure is reported", |set| {
-        set["scan_error"].to_string().contains("binary")
+    eventually("the failure is reported", || {
+        !scene.denies(&missing())
+            && scene.gate.set_status()["scan_error"].to_string().contains("binary")
     });
     scene.assert_never_answers();
     database.execute("DELETE FROM users WHERE name = x'00ff'");
@@ -137,4 +138,27 @@ fn scans_never_hold_up_an_impatient_writer_or_a_checkpoint() {
         });
         assert_eq!(truncations > 0, journal_mode == "wal");
     }
+}
+
+#[test]
+fn a_replaced_file_with_keys_that_were_never_read_is_not_spoken_for() {
+    let (database, replacement) = (Sqlite::new("delete", 10), Sqlite::new("delete", 10));
+    let mut scene = Scene::over(&database, "");
+    database.insert(&stored(50));
+    std::fs::rename(&replacement.path, &database.path).unwrap();
+    eventually("the new file is read", || {
+        scene.status_of(&missing());
+        scene.gate.set_status()["stale_because"].to_string().contains("replaced")
+    });
+    scene.assert_never_answers();
+}
+
+#[test]
+fn changes_that_no_request_cares_about_cause_no_scan() {
+    let database = Sqlite::new("delete", 10);
+    let scene = Scene::over(&database, "");
+    database.insert(&stored(50));
+    scene.gate.await_set("the change is noticed", |set| set["state"] == "stale");
+    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!(scene.gate.set_status()["scans"], 1);
 }

@@ -87,7 +87,7 @@ impl Database {
     /// Reading a WAL database creates its side files if they are missing. If they belonged to us,
     /// the service could not write to them. SQLite gives those that root creates to the owner.
     fn refuse_to_lock_out_owner(&self) -> Result<()> {
-        let is_stranger = ![0, self.file.owner].contains(&raw::effective_user());
+        let is_stranger = ![0, self.file.owner].contains(&nix::unistd::geteuid().as_raw());
         if is_stranger && self.is_wal() && !self.wal_index_path().exists() {
             return Err(Error::unavailable(
                 "the service does not have its WAL database open, and opening it as another user \

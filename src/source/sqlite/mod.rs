@@ -56,7 +56,7 @@ struct SqliteCursor {
 
 impl Cursor for SqliteCursor {
     fn catch_up(&mut self, _: &[&str], _: &mut dyn FnMut(Change)) -> Result<Progress> {
-        Ok(match self.watch.is_unchanged() {
+        Ok(match self.watch.is_unchanged_on_inspection() {
             true => Progress::Current,
             false => Progress::Lost("the database has changed".into()),
         })

@@ -100,8 +100,3 @@ pub fn giving_way_to_writers<T>(
     connection.progress_handler(0, None::<fn() -> bool>)?;
     Ok(result)
 }
-
-pub fn effective_user() -> u32 {
-    // SAFETY: `geteuid` has no preconditions.
-    unsafe { libc::geteuid() }
-}

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::database::{Database, FileState, SCAN_PATIENCE};
 use super::raw::{self, FileHeader, WalHeader};
+use crate::source::tripwire::Tripwire;
 use crate::source::{Error, Result, Witness};
 
 /// Differs after every commit.
@@ -29,8 +30,16 @@ pub struct Watch {
     path: PathBuf,
     /// In WAL mode, the index that we have mapped.
     wal_index: Option<(PathBuf, FileState)>,
+    state: Mutex<State>,
+}
+
+struct State {
     /// A connection of its own, so that a check never waits for a query.
-    state: Mutex<(Database, Option<Stamp>)>,
+    database: Database,
+    accepted: Option<Stamp>,
+    tripwire: Tripwire,
+    /// The file when we last looked, unless the path then led elsewhere.
+    file: Option<FileState>,
 }
 
 impl Watch {
@@ -45,11 +54,15 @@ impl Watch {
             database.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
         let index = database.wal_index_path();
         let wal_index = (mode == "wal").then(|| FileState::of(&index).map(|file| (index, file)));
-        Ok(Self {
-            path: path.into(),
-            wal_index: wal_index.transpose().map_err(Error::unavailable)?,
-            state: Mutex::new((database, None)),
-        })
+        let wal_index = wal_index.transpose().map_err(Error::unavailable)?;
+        let paths = wal_index.iter().map(|(index, _)| index.clone()).chain([path.into()]);
+        let state = State {
+            database,
+            accepted: None,
+            tripwire: Tripwire::new(paths.collect()),
+            file: None,
+        };
+        Ok(Self { path: path.into(), wal_index, state: Mutex::new(state) })
     }
 
     pub fn is_wal(&self) -> bool {
@@ -62,7 +75,7 @@ impl Watch {
         reader: &mut Database,
         read: impl FnOnce(&mut Database) -> Result<T>,
     ) -> Result<(Stamp, T)> {
-        let stamp = || self.stamp(&self.state.lock().0);
+        let stamp = || self.stamp(&mut self.state.lock(), true);
         // A WAL reader does not hold writers off, so its stamp must come first. A rollback reader
         // does, and only then is the header free of changes that may yet be rolled back.
         let early = self.is_wal().then(stamp);
@@ -84,30 +97,50 @@ impl Watch {
 
     /// From now on, "unchanged" means since this stamp.
     pub fn accept(&self, stamp: Stamp) {
-        self.state.lock().1 = Some(stamp);
+        self.state.lock().accepted = Some(stamp);
+    }
+
+    /// Like [`Witness::is_unchanged`], but also notices a new mount.
+    pub fn is_unchanged_on_inspection(&self) -> bool {
+        self.has_accepted_stamp(true)
+    }
+
+    fn has_accepted_stamp(&self, inspect: bool) -> bool {
+        let state = &mut *self.state.lock();
+        self.stamp(state, inspect).is_some_and(|stamp| Some(stamp) == state.accepted)
     }
 
     /// Nothing, if the path no longer leads to the files and the journal mode that we opened.
-    fn stamp(&self, database: &Database) -> Option<Stamp> {
-        let file =
-            FileState::of(&self.path).ok().filter(|file| file.is_same_file(&database.file))?;
-        let journal = match &self.wal_index {
-            Some((path, mapped)) => {
-                FileState::of(path).ok().filter(|index| index.is_same_file(mapped))?;
-                Journal::Wal(raw::wal_header(&database.connection)?)
-            }
-            None => Journal::Rollback(
-                raw::file_header(&database.connection).filter(|header| !raw::says_wal(header))?,
-            ),
-        };
-        Some(Stamp { file, journal })
+    fn stamp(&self, state: &mut State, inspect: bool) -> Option<Stamp> {
+        if state.tripwire.is_tripped() || inspect {
+            let still = |path: &Path, opened: &FileState| {
+                FileState::of(path).ok().filter(|file| file.is_same_file(opened))
+            };
+            let has_index =
+                self.wal_index.as_ref().is_none_or(|(path, mapped)| still(path, mapped).is_some());
+            state.file = still(&self.path, &state.database.file).filter(|_| has_index);
+        }
+        Some(Stamp { file: state.file?, journal: self.journal(&state.database)? })
+    }
+
+    fn journal(&self, database: &Database) -> Option<Journal> {
+        match self.is_wal() {
+            true => raw::wal_header(&database.connection).map(Journal::Wal),
+            false => raw::file_header(&database.connection)
+                .filter(|header| !raw::says_wal(header))
+                .map(Journal::Rollback),
+        }
     }
 }
 
 impl Witness for Watch {
     fn is_unchanged(&self) -> bool {
-        let (database, accepted) = &*self.state.lock();
-        accepted.is_some() && self.stamp(database) == *accepted
+        self.has_accepted_stamp(false)
+    }
+
+    fn ended_unchanged(&self) -> bool {
+        let state = self.state.lock();
+        state.accepted.is_some_and(|stamp| Some(stamp.journal) == self.journal(&state.database))
     }
 }
 
