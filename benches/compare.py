@@ -1,6 +1,7 @@
 """Measures bloomgate beside nginx on distinct absent keys."""
 
 import argparse
+import random
 import re
 import sqlite3
 import statistics
@@ -14,10 +15,11 @@ from processes import LOAD_CORE, Server, free_port, pinned, running
 BLOOMGATE = Path(__file__).parent.parent / "target/release/bloomgate"
 KEYS = 1_000_000
 MISSES = r"""
-local requests, n, first = {}, 0, os.time() % 1000 * 1e7
+local requests, n = {}, 0
 init = function()
+  math.randomseed(os.time())
   for i = 1, 500000 do
-    requests[i] = string.format("GET /users/miss%011.0f HTTP/1.1\r\nHost: bench\r\n\r\n", first + i)
+    requests[i] = string.format("GET /users/miss%011.0f HTTP/1.1\r\nHost: bench\r\n\r\n", math.random(1e11) - 1)
   end
 end
 request = function()
@@ -41,7 +43,15 @@ def nginx(folder: Path, port: int, http: str, location: str) -> list[str]:
 def measure(server: Server, script: Path, seconds: int) -> float:
     """Microseconds of the server's CPU per request."""
     before = server.cpu_seconds()
-    wrk = ["wrk", "-t1", "-c64", f"-d{seconds}", "-s", str(script), f"http://127.0.0.1:{server.port}"]
+    wrk = [
+        "wrk",
+        "-t1",
+        "-c64",
+        f"-d{seconds}",
+        "-s",
+        str(script),
+        f"http://127.0.0.1:{server.port}",
+    ]
     report = subprocess.check_output(pinned(LOAD_CORE, wrk), text=True)
     [requests] = re.findall(r"(\d+) requests in", report)
     if f"Non-2xx or 3xx responses: {requests}\n" not in report or "Socket errors" in report:
@@ -56,9 +66,11 @@ def main() -> None:
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        keys = [f"user{number:011}" for number in range(KEYS)]
+        keys = [f"user{number:011}" for number in random.Random(1).sample(range(10**11), KEYS)]
         with closing(sqlite3.connect(folder / "app.db")) as database, database:
-            database.executescript("PRAGMA journal_mode = wal; CREATE TABLE users (name TEXT UNIQUE)")
+            database.executescript(
+                "PRAGMA journal_mode = wal; CREATE TABLE users (name TEXT UNIQUE)"
+            )
             database.executemany("INSERT INTO users VALUES (?)", zip(keys))
         (folder / "keys.map").write_text("".join(f"/users/{key} 0;\n" for key in keys))
         (script := folder / "misses.lua").write_text(MISSES)
@@ -75,15 +87,31 @@ def main() -> None:
             routes: [{{ name: user, path: '/users/{{key}}', set: users }}]""")
         stack.enter_context(running(nginx(folder, origin, "", deny), origin, folder, LOAD_CORE))
         commands = {
-            "nginx map": (nginx(folder, peer, lookup, f"if ($absent) {{ {deny} }} proxy_pass http://127.0.0.1:{origin};"), peer),
+            "nginx map": (
+                nginx(
+                    folder,
+                    peer,
+                    lookup,
+                    f"if ($absent) {{ {deny} }} proxy_pass http://127.0.0.1:{origin};",
+                ),
+                peer,
+            ),
             "floor": ([str(BLOOMGATE.parent / "examples/floor"), f"127.0.0.1:{floor}"], floor),
             "bloomgate": ([str(BLOOMGATE), "serve"], gate),
         }
-        servers = {name: stack.enter_context(running(*command, folder)) for name, command in commands.items()}
-        rounds = [{name: measure(server, script, options.seconds) for name, server in servers.items()} for _ in range(options.rounds + 1)]
+        servers = {
+            name: stack.enter_context(running(*command, folder))
+            for name, command in commands.items()
+        }
+        rounds = [
+            {name: measure(server, script, options.seconds) for name, server in servers.items()}
+            for _ in range(options.rounds + 1)
+        ]
         for name, server in servers.items():
             costs = [costs[name] for costs in rounds[1:]]
-            print(f"{name}: {statistics.median(costs):.2f} us of CPU a request ({min(costs):.2f}-{max(costs):.2f}), {server.memory_bytes() / 1e6:.0f} MB")
+            print(
+                f"{name}: {statistics.median(costs):.2f} us of CPU a request ({min(costs):.2f}-{max(costs):.2f}), {server.memory_bytes() / 1e6:.0f} MB"
+            )
 
 
 if __name__ == "__main__":

@@ -54,10 +54,14 @@ class Server:
 
 
 @contextmanager
-def running(command: list[str], port: int, folder: Path, core: int = SERVER_CORE) -> Iterator[Server]:
+def running(
+    command: list[str], port: int, folder: Path, core: int = SERVER_CORE
+) -> Iterator[Server]:
     log = folder / f"{port}.log"
     with log.open("w") as output:
-        process = subprocess.Popen(pinned(core, command), cwd=folder, stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(
+            pinned(core, command), cwd=folder, stdout=output, stderr=output, start_new_session=True
+        )
     try:
         deadline = time.monotonic() + 120
         while not is_listening(port):

@@ -8,10 +8,8 @@ mod generation;
 mod schedule;
 mod status;
 
-use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -116,8 +114,6 @@ impl KeySet {
         if let Some(lookup) = self.settle(key, |generation| generation.is_current_after(moment)) {
             return lookup;
         }
-        // Let the other ready connections read their requests, so that one check serves them all.
-        yield_once().await;
         let is_current = |generation: &Generation| {
             generation.is_current_after(moment) || generation.ask_witness()
         };
@@ -174,17 +170,4 @@ impl Drop for KeySet {
     fn drop(&mut self) {
         self.follower.send(Message::Stop).ok();
     }
-}
-
-/// Goes to the back of the run queue. Tokio's `yield_now` would also poll the operating system.
-async fn yield_once() {
-    let mut yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

@@ -1,8 +1,10 @@
 //! One HTTP/1 connection from a client, from its first byte to its close.
 
+use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
+use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::Cache;
@@ -147,7 +149,10 @@ impl Connection {
             self.outbox.wire.refuse(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
             return Ok(());
         }
-        self.outbox.flush().await?;
+        if !self.outbox.wire.bytes.is_empty() {
+            let_others_catch_up().await;
+            self.outbox.flush().await?;
+        }
         let limit = match self.inbox.bytes.is_empty() {
             true => site.timeouts.idle,
             false => {
@@ -157,7 +162,10 @@ impl Connection {
         };
         let read = self.inbox.fill(&mut self.outbox.stream);
         match self.outbox.deadline.within(limit, read).await {
-            Ok(true) => self.arrived = Moment::now(),
+            Ok(true) => {
+                self.arrived = Moment::now();
+                let_others_catch_up().await;
+            }
             Err(_) if self.head_began.is_some() => {
                 self.outbox.wire.refuse(StatusCode::REQUEST_TIMEOUT)
             }
@@ -176,4 +184,20 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+/// Goes to the back of the run queue, so that a worker's connections all read, then all decide,
+/// then all write. One barrier then serves them all, and each step's code stays in the cache.
+///
+/// Tokio's `yield_now` would also poll the operating system.
+async fn let_others_catch_up() {
+    let mut yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -38,7 +38,8 @@ pub(super) async fn serve_one(
     session.set_pipelining_enabled(true);
     let target = hide_target(&mut connection.inbox.bytes);
     session.set_pipelined_prefix(connection.inbox.bytes.split());
-    session.set_read_timeout(Some(site.timeouts.idle));
+    // Pingora's timeouts need a thread that ticks all the time.
+    session.set_read_timeout(None);
     let mut client = SessionClient { session, outbox };
 
     let mut is_whole = true;
@@ -152,7 +153,8 @@ impl Client for SessionClient {
     }
 
     async fn read_body(&mut self) -> io::Result<Option<Bytes>> {
-        self.session.read_body_bytes().await.map_err(io::Error::other)
+        let read = async { self.session.read_body_bytes().await.map_err(io::Error::other) };
+        self.outbox.deadline.within(self.outbox.patience, read).await
     }
 }
 

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use pingora_core::ErrorType;
 use pingora_core::connectors::TransportConnector;
 use pingora_core::upstreams::peer::HttpPeer;
 use tracing::{info, warn};
@@ -139,24 +138,18 @@ impl Upstreams {
     }
 
     pub(super) async fn connect(&self, backend: &Backend) -> io::Result<Box<Link>> {
-        let attempt = async {
-            let mut peer = backend.peer()?;
-            peer.options.total_connection_timeout = Some(self.connect_timeout);
-            self.connector.new_stream(&peer).await
-        };
-        let result = attempt.await;
+        let attempt = async { self.connector.new_stream(&backend.peer()?).await };
+        let result = tokio::time::timeout(self.connect_timeout, attempt).await;
+        let result = result.map_err(io::Error::from).and_then(|stream| {
+            stream.map_err(|error| io::Error::other(error.root_cause().to_string()))
+        });
         let address = &backend.address;
         match (&result, backend.is_up.swap(result.is_ok(), Relaxed)) {
-            (Err(error), true) => warn!(%address, error = %error.root_cause(), "upstream is down"),
+            (Err(error), true) => warn!(%address, %error, "upstream is down"),
             (Ok(_), false) => info!(%address, "upstream is up"),
             _ => {}
         }
-        result.map(Link::new).map_err(|error| match error.etype() {
-            ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout => {
-                io::ErrorKind::TimedOut.into()
-            }
-            _ => io::Error::other(error),
-        })
+        result.map(Link::new)
     }
 
     /// Blocks. A name that cannot be resolved keeps the addresses that it had.

@@ -14,6 +14,8 @@ use super::{Proxy, connection};
 use crate::counter::Counter;
 
 const ACCEPTING_WORKER: usize = 0;
+/// A worker looks for new events when it runs out of work, or after this many steps.
+const POLLS_PER_TURN: u32 = 509;
 
 /// Apart from its neighbours in memory, as each is written on every request.
 #[repr(align(128))]
@@ -75,7 +77,10 @@ pub struct Workers {
 impl Workers {
     pub fn start(proxy: Arc<Proxy>, threads: usize) -> io::Result<Self> {
         let start = |index| {
-            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .event_interval(POLLS_PER_TURN)
+                .build()?;
             let (requests, connections) = Default::default();
             let worker = Worker {
                 index,
