@@ -6,8 +6,9 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`clock`], [`counter`] | time as a number; shared counts |
+//! | [`clock`], [`counter`], [`tls`] | time as a number; shared counts; certificates |
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
+//! | [`keyfilter`] | a filter of folded keys, and its file format |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
 //! | [`absent`], [`keyset`] | the learned answer and its audit; a current filter and its barrier |
 //! | [`decide`] | facts in, decision and reason out |
@@ -25,6 +26,7 @@ pub mod decide;
 pub mod filter;
 pub mod gate;
 pub mod key;
+pub mod keyfilter;
 pub mod keyset;
 pub mod message;
 pub mod metrics;
@@ -32,3 +34,4 @@ pub mod proxy;
 pub mod route;
 pub mod server;
 pub mod source;
+pub mod tls;

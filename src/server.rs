@@ -56,10 +56,16 @@ impl Server {
         }
         info!("draining");
         tokio::select! {
-            () = self.workers.drain() => {}
+            () = self.stop() => {}
             _ = interrupt.recv() => {}
         }
         Ok(())
+    }
+
+    async fn stop(&self) {
+        self.workers.drain().await;
+        futures_util::future::join_all(self.proxy.site().gate.sets().iter().map(|set| set.save()))
+            .await;
     }
 }
 
@@ -74,11 +80,13 @@ fn bind(setting: &str, address: &Address) -> Result<Listener> {
 fn build_site(config: &Config) -> Result<Site> {
     let mut sets = BTreeMap::new();
     for (name, set) in &config.sets {
-        let (settings, source) = set.build(name, &config.folder)?;
-        match source.verify() {
+        let (settings, source) = set.build(name, config)?;
+        // A source may run an event loop of its own, which cannot start within ours.
+        match std::thread::scope(|scope| scope.spawn(|| source.verify()).join()).expect("no panic")
+        {
             Ok(()) => {}
             Err(source::Error::Setup(cause)) => bail!("sets.{name}.source: {cause}"),
-            Err(source::Error::Unavailable(cause)) => {
+            Err(source::Error::Unavailable(cause) | source::Error::Lost(cause)) => {
                 warn!(set = name, cause, "forwarding until the source answers")
             }
         }

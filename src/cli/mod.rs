@@ -1,14 +1,18 @@
 //! The command line. Each command has a file of its own.
 
+mod changelog;
 mod demo;
 mod serve;
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
+
+use crate::config::Config;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -20,18 +24,34 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy
-    Serve(serve::Arguments),
+    Serve(ConfigFile),
     /// Run a sample service, its database, the proxy and some traffic
     Demo(demo::Arguments),
+    /// Manage the triggers that keep a set current on a busy database
+    Changelog(changelog::Arguments),
+}
+
+#[derive(clap::Args)]
+struct ConfigFile {
+    /// The YAML file
+    #[arg(short = 'c', long = "config", default_value = "bloomgate.yaml")]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config> {
+        Config::load(&self.path)
+    }
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     start_logging();
-    pingora_core::tls::install_default_crypto_provider();
+    crate::tls::provider();
     let result = match arguments.command {
         Command::Serve(arguments) => block_on(serve::run(arguments)),
         Command::Demo(arguments) => block_on(demo::run(arguments)),
+        Command::Changelog(arguments) => changelog::run(arguments),
     };
     result.map_or_else(
         |error| {

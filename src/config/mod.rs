@@ -2,6 +2,7 @@
 
 mod route;
 mod set;
+mod source;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -28,6 +29,7 @@ pub struct Config {
     upstream: OneOrMany<Parsed<Origin>>,
     admin: Option<Parsed<Address>>,
     threads: Option<NonZeroUsize>,
+    state_dir: Option<PathBuf>,
     #[serde(default)]
     pub timeouts: Timeouts,
     #[serde(default)]
@@ -91,6 +93,19 @@ impl Config {
             .map_or(1, NonZeroUsize::get)
     }
 
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder.join(self.state_dir.as_deref().unwrap_or(Path::new("state")))
+    }
+
+    /// The set with this name, or else all of them.
+    pub fn sets_named(&self, name: Option<&str>) -> Result<Vec<(&String, &SetConfig)>> {
+        if let Some(name) = name.filter(|name| !self.sets.contains_key(*name)) {
+            let known: Vec<_> = self.sets.keys().map(String::as_str).collect();
+            bail!("there is no set {name:?}; sets: has {}", known.join(", "));
+        }
+        Ok(self.sets.iter().filter(|set| name.is_none_or(|name| name == set.0)).collect())
+    }
+
     fn locate(&self, address: &Address) -> Address {
         match address {
             Address::Unix(path) => Address::Unix(self.folder.join(path)),
@@ -116,17 +131,14 @@ impl Config {
         ensure!(self.limits.connections > 0, "limits.connections: must be at least 1");
         for (name, set) in &self.sets {
             check_name(name)
-                .and_then(|()| set.build(name, &self.folder))
+                .and_then(|()| set.build(name, self))
                 .with_context(|| format!("sets.{name}"))?;
         }
         for (index, route) in self.routes.iter().enumerate() {
             let check = || {
                 check_name(&route.name)?;
                 route.build()?;
-                if !self.sets.contains_key(&route.set) {
-                    let known: Vec<_> = self.sets.keys().map(String::as_str).collect();
-                    bail!("there is no set {:?}; sets: has {}", route.set, known.join(", "));
-                }
+                self.sets_named(Some(&route.set))?;
                 self.routes[..index]
                     .iter()
                     .try_for_each(|earlier| route.check_distinct_from(earlier))

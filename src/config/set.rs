@@ -1,17 +1,17 @@
 //! One entry under `sets:`.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
+use super::Config;
+use super::source::SourceConfig;
 use crate::filter::Kind;
 use crate::key::Match;
 use crate::keyset::Settings;
-use crate::source::sqlite::Sqlite;
-use crate::source::{Column, Selection, Source};
+use crate::source::Source;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,18 +37,9 @@ enum Freshness {
     Live,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SourceConfig {
-    sqlite: PathBuf,
-    table: Option<String>,
-    column: Option<String>,
-    query: Option<String>,
-}
-
 impl SetConfig {
     /// Does not touch the source.
-    pub fn build(&self, name: &str, folder: &Path) -> Result<(Settings, Box<dyn Source>)> {
+    pub fn build(&self, name: &str, config: &Config) -> Result<(Settings, Box<dyn Source>)> {
         ensure!(
             self.freshness.is_some(),
             "add `freshness: live` if the source is the very database that the service reads"
@@ -62,6 +53,7 @@ impl SetConfig {
             max_memory: self.max_memory.unwrap_or(ByteSize::gib(1)).as_u64(),
             rebuild_every: self.rebuild_every.unwrap_or(Duration::from_secs(3600)),
             max_staleness: self.max_staleness,
+            state_dir: config.state_dir(),
         };
         ensure!(
             (1e-6..=0.5).contains(&settings.false_positive_rate),
@@ -79,22 +71,6 @@ impl SetConfig {
             settings.rebuild_every >= Duration::from_millis(10),
             "rebuild_every must be at least 10ms"
         );
-        Ok((settings, self.source.build(folder)?))
-    }
-}
-
-impl SourceConfig {
-    fn build(&self, folder: &Path) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Sqlite { path: folder.join(&self.sqlite), selection: self.selection()? }))
-    }
-
-    fn selection(&self) -> Result<Selection> {
-        Ok(match (&self.table, &self.column, &self.query) {
-            (Some(table), Some(name), None) => {
-                Selection::Columns(vec![Column { table: table.clone(), name: name.clone() }])
-            }
-            (None, None, Some(query)) => Selection::from_query(query),
-            _ => bail!("source needs either table and column, or query"),
-        })
+        Ok((settings, self.source.build(self.matching, &config.folder).context("source")?))
     }
 }

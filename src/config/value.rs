@@ -55,3 +55,14 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
         Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
     }
 }
+
+/// Text that may hold a password, and is never printed.
+#[derive(Clone, PartialEq, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("(secret)")
+    }
+}

@@ -46,6 +46,10 @@ impl Seeds {
         Self(std::array::from_fn(|index| values[index] & !3 | index as u64))
     }
 
+    pub fn values(&self) -> [u64; 4] {
+        self.0
+    }
+
     pub fn hash(&self, key: &[u8]) -> KeyHash {
         let [a, b, c, d] = self.0;
         KeyHash(seahash::hash_seeded(key, a, b, c, d))
@@ -95,6 +99,28 @@ impl Filter {
         })
     }
 
+    /// For a filter whose words are about to be read from a file.
+    pub(crate) fn with_history(self, keys: u64, trusts_removals: bool) -> Self {
+        Self {
+            keys: keys.into(),
+            trusts_removals: (trusts_removals && self.trusts_removals()).into(),
+            ..self
+        }
+    }
+
+    pub(crate) fn words(&self) -> impl Iterator<Item = &AtomicU64> {
+        self.lines.iter().flat_map(|line| &line.0)
+    }
+
+    pub fn seeds(&self) -> Seeds {
+        self.seeds
+    }
+
+    /// Whether [`Self::remove`] still has any effect.
+    pub fn trusts_removals(&self) -> bool {
+        self.trusts_removals.load(Relaxed)
+    }
+
     pub fn layout(&self) -> Layout {
         self.layout
     }
@@ -134,7 +160,7 @@ impl Filter {
     /// Removing a key that was never inserted could erase another. So the first sign of such a
     /// caller ends all removals, as does overfilling, which would hide that sign.
     pub fn remove(&self, hash: KeyHash) {
-        if !self.trusts_removals.load(Relaxed) {
+        if !self.trusts_removals() {
             return;
         }
         if self.keys() > self.layout.capacity || !self.may_contain(hash) {

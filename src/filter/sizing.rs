@@ -29,6 +29,21 @@ impl Layout {
         Self { kind, capacity: capacity.max(1), lines: lines.max(MIN_LINES), hashes }
     }
 
+    /// Nothing, if no filter can have these dimensions.
+    pub fn exact(kind: Kind, capacity: u64, size_bytes: u64, hashes: u32) -> Option<Self> {
+        let lines = size_bytes / LINE_BYTES;
+        let is_possible = size_bytes.is_multiple_of(LINE_BYTES)
+            && lines >= MIN_LINES
+            && capacity > 0
+            && hashes <= MAX_HASHES
+            && (hashes == 0) == (kind == Kind::Cuckoo);
+        is_possible.then_some(Self { kind, capacity, lines, hashes })
+    }
+
+    pub fn hashes(self) -> u32 {
+        self.hashes
+    }
+
     /// Shrinks the layout to `max_bytes` if it is larger, and its capacity in step.
     pub fn within(self, max_bytes: u64) -> Self {
         let lines = self.lines.min(max_bytes / LINE_BYTES).max(MIN_LINES);

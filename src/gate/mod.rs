@@ -53,6 +53,10 @@ impl Gate {
         Self { router, routes, sets, unrouted: RouteCounts::default() }
     }
 
+    pub fn sets(&self) -> &[Arc<KeySet>] {
+        &self.sets
+    }
+
     pub async fn begin<'a>(&'a self, request: &'a Request<'a>, wire: &mut Wire) -> Verdict<'a> {
         let Some((index, raw_key)) = self.router.find(request) else {
             return self.unrouted.forward(Facts::NoRoute);

@@ -3,7 +3,9 @@
 mod fold;
 mod plain;
 mod shape;
+mod stored;
 
 pub use fold::{FoldBuffer, Match};
 pub use plain::{KeyTypes, PlainKey, Position, Syntax};
 pub use shape::Shape;
+pub use stored::StoredKey;

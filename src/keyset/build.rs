@@ -1,20 +1,25 @@
 //! Scans a source into a filter of the right size.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 
 use super::Settings;
-use super::generation::Keys;
 use crate::clock::Moment;
 use crate::filter::{Filter, Layout, Seeds};
+use crate::keyfilter::KeyFilter;
 use crate::source::{Scan, Source};
 
 const MIN_CAPACITY: u64 = 1024;
 const BATCH: usize = 64;
 
 pub(super) struct Built {
-    pub keys: Keys,
+    pub keys: KeyFilter,
     pub scan: Scan,
     pub started: Moment,
+    pub started_on: SystemTime,
+    /// Loaded from `state_dir`, not scanned.
+    pub is_resumed: bool,
 }
 
 impl Settings {
@@ -30,6 +35,14 @@ impl Settings {
     fn layout(&self, keys: u64) -> Layout {
         let fixed = |capacity| Layout::for_capacity(self.kind, capacity, self.false_positive_rate);
         self.capacity.map_or_else(|| self.ideal_layout(keys), fixed).within(self.max_memory)
+    }
+
+    /// Whether these settings could have built the filter.
+    pub(super) fn allows(&self, keys: &KeyFilter) -> bool {
+        let layout = keys.filter.layout();
+        (keys.matching, layout.kind) == (self.matching, self.kind)
+            && layout.size_bytes() <= self.max_memory
+            && (self.capacity.is_none() || layout == self.layout(0))
     }
 
     /// Whether the filter is overfull, and a new one would be larger.
@@ -52,9 +65,9 @@ pub(super) fn build(settings: &Settings, source: &dyn Source, expected_keys: u64
 
 fn scan(settings: &Settings, source: &dyn Source, expected_keys: u64) -> Result<Built> {
     let filter = Filter::new(settings.layout(expected_keys), Seeds::random())?;
-    let keys = Keys::new(filter, settings.matching);
+    let keys = KeyFilter::new(filter, settings.matching);
     let mut batch = Vec::with_capacity(BATCH);
-    let started = Moment::now();
+    let (started, started_on) = (Moment::now(), SystemTime::now());
     let scan = source.scan(&mut |key| {
         batch.push(keys.admit(key));
         if batch.len() == BATCH {
@@ -66,5 +79,5 @@ fn scan(settings: &Settings, source: &dyn Source, expected_keys: u64) -> Result<
     if scan.numeric {
         keys.expect_numbers();
     }
-    Ok(Built { keys, scan, started })
+    Ok(Built { keys, scan, started, started_on, is_resumed: false })
 }

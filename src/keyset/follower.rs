@@ -6,20 +6,25 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use tokio::sync::oneshot;
 
 use super::build::{Built, build};
-use super::generation::{Generation, Retained};
+use super::generation::Generation;
+use super::saved::{self, Saver};
 use super::schedule::{Need, Schedule};
 use super::{Lookup, Shared};
-use crate::clock::{AtomicMoment, Moment};
-use crate::source::{Change, Cursor, Progress};
+use crate::clock::Moment;
+use crate::key::Match;
+use crate::source::{Change, Cursor, Error, Progress};
 
 /// Without requests, the source is still asked this often.
 const IDLE_POLL: Duration = Duration::from_secs(1);
-const MAX_RETAINED: usize = 4;
-const REPLACED_UNREAD: &str = "the file was replaced before its last keys were read, and the service may still have it open; misses are forwarded for one rebuild_every";
+/// When misses come in groups, a barrier waits this long for this many of them.
+const GATHER_TIME: Duration = Duration::from_millis(1);
+const GATHER_WAITERS: usize = 24;
+const REPLACED_UNREAD: &str = "the file was replaced before its last keys were read, and the \
+    service may still have it open; misses are forwarded for one rebuild_every";
 
 pub(super) enum Message {
     Wait(Waiter),
@@ -27,6 +32,8 @@ pub(super) enum Message {
     Rebuild,
     /// A miss was forwarded because the generation is lost.
     Missed,
+    /// Saves the filter now. The sender is dropped when that is done.
+    Save(oneshot::Sender<()>),
     Stop,
 }
 
@@ -42,12 +49,13 @@ pub(super) struct Follower {
     cursor: Option<Box<dyn Cursor>>,
     /// The first changes after a scan may be of rows that it never saw.
     overlaps_scan: bool,
-    origin: u64,
     schedule: Schedule,
+    saver: Saver,
     need: Need,
     rebuild_requested: bool,
     scanning_since: Option<Moment>,
     polled_at: Moment,
+    last_batch: usize,
 }
 
 impl Follower {
@@ -55,15 +63,16 @@ impl Follower {
         let (mailbox, inbox) = mpsc::channel();
         let follower = Self {
             schedule: Schedule::new(shared.settings.rebuild_every),
+            saver: Saver::default(),
             shared,
             mailbox: mailbox.clone(),
             cursor: None,
             overlaps_scan: false,
-            origin: 0,
             need: Need::Routine,
             rebuild_requested: false,
             scanning_since: None,
             polled_at: Moment::NEVER,
+            last_batch: 0,
         };
         thread::Builder::new().name("follower".into()).spawn(move || follower.run(&inbox))?;
         Ok(mailbox)
@@ -71,12 +80,13 @@ impl Follower {
 
     fn run(mut self, inbox: &mpsc::Receiver<Message>) {
         let mut waiters = Vec::new();
+        self.start_scan(true);
         loop {
             if self.next_scan().is_some_and(|due| due <= Moment::now()) {
-                self.start_scan();
+                self.start_scan(false);
             }
-            let next_poll = self.polled_at + IDLE_POLL;
-            let wake = self.next_scan().map_or(next_poll, |due| due.min(next_poll));
+            let next_barrier = self.next_barrier(waiters.len());
+            let wake = self.next_scan().map_or(next_barrier, |due| due.min(next_barrier));
             let first = inbox.recv_timeout(wake.since(Moment::now())).ok();
             for message in first.into_iter().chain(inbox.try_iter()) {
                 match message {
@@ -85,12 +95,23 @@ impl Follower {
                     Message::Rebuild => self.rebuild_requested = true,
                     Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
                     Message::Missed => {}
+                    Message::Save(_done) => self.save(true),
                     Message::Stop => return,
                 }
             }
-            if !waiters.is_empty() || self.polled_at + IDLE_POLL <= Moment::now() {
+            if self.next_barrier(waiters.len()) <= Moment::now() {
                 self.barrier(&mut waiters);
+                self.save(false);
             }
+        }
+    }
+
+    /// A lone client never waits for company.
+    fn next_barrier(&self, waiters: usize) -> Moment {
+        match waiters {
+            0 => self.polled_at + IDLE_POLL,
+            1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
+            _ => Moment::NEVER,
         }
     }
 
@@ -100,13 +121,19 @@ impl Follower {
     }
 
     /// On a thread of its own, so that the old generation goes on answering meanwhile.
-    fn start_scan(&mut self) {
+    fn start_scan(&mut self, may_resume: bool) {
         self.scanning_since = Some(Moment::now());
         self.rebuild_requested = false;
         let (shared, mailbox) = (self.shared.clone(), self.mailbox.clone());
         let spawned = thread::Builder::new().name("scan".into()).spawn(move || {
+            let (settings, source) = (&shared.settings, &*shared.source);
             let expected = shared.current.load().as_ref().map_or(0, |old| old.keys.filter.keys());
-            let result = without_panic(|| build(&shared.settings, &*shared.source, expected));
+            let result = without_panic(|| {
+                match may_resume.then(|| saved::resume(settings, source)).flatten() {
+                    Some(resumed) => Ok(resumed),
+                    None => build(settings, source, expected),
+                }
+            });
             mailbox.send(Message::Scanned(Box::new(result))).ok();
         });
         if let Err(error) = spawned {
@@ -120,73 +147,55 @@ impl Follower {
         let started = result.as_ref().map_or(started, |built| built.started);
         self.schedule.record(started, now, result.is_ok());
         let name = &self.shared.settings.name;
-        match result {
-            Ok(built) => {
-                let (keys, tracking) = (built.keys.filter.keys(), built.scan.cursor.tracking());
-                self.shared.health.lock().scan_succeeded(name, keys, now.since(started), tracking);
-                self.adopt(built);
-            }
-            Err(error) => self.shared.health.lock().scan_failed(name, format!("{error:#}")),
+        let built = match result {
+            Ok(built) => built,
+            Err(error) => return self.shared.health.lock().scan_failed(name, format!("{error:#}")),
+        };
+        self.shared.health.lock().scan_succeeded(name, &built, now.since(started));
+        if built.is_resumed {
+            self.schedule.backdate(built.started_on.elapsed().unwrap_or_default());
         }
-    }
-
-    /// The new generation claims no more than its scan proves, until a barrier extends that.
-    fn adopt(&mut self, Built { keys, scan, started }: Built) {
-        let current_at = AtomicMoment::default();
-        current_at.set(if scan.gapless { started } else { Moment::NEVER });
-        let mut retained = Vec::new();
-        if let Some(old) = self.shared.current.load_full() {
-            let kept_until = |since: Moment| since + self.shared.settings.rebuild_every;
-            retained.extend(
-                old.retained.iter().filter(|file| started < kept_until(file.since)).cloned(),
-            );
-            if scan.origin != self.origin {
-                retained.truncate(MAX_RETAINED - 1);
-                let is_whole = old.witness.as_ref().is_none_or(|witness| witness.ended_unchanged());
-                retained
-                    .push(Retained { keys: is_whole.then(|| old.keys.clone()), since: started });
-            }
-        }
-        self.shared.current.store(Some(Arc::new(Generation {
-            keys: Arc::new(keys),
-            retained,
-            scanned_at: started,
-            current_at,
-            witness: scan.cursor.witness(),
-            lost: false.into(),
-            missed: false.into(),
-        })));
-        (self.cursor, self.origin) = (Some(scan.cursor), scan.origin);
-        (self.need, self.overlaps_scan, self.polled_at) = (Need::Routine, true, Moment::NEVER);
+        self.saver.restart(built.is_resumed);
+        (self.need, self.overlaps_scan, self.polled_at) =
+            (Need::Routine, !built.is_resumed, Moment::NEVER);
+        let old = self.shared.current.load_full();
+        let (generation, cursor) =
+            Generation::succeeding(old.as_deref(), built, self.shared.settings.rebuild_every);
+        self.shared.current.store(Some(Arc::new(generation)));
+        self.cursor = Some(cursor);
     }
 
     /// One call to the source answers everyone who was waiting before it began.
     fn barrier(&mut self, waiters: &mut Vec<Waiter>) {
-        self.polled_at = Moment::now();
+        waiters.retain(|waiter| !waiter.reply.is_closed());
+        (self.polled_at, self.last_batch) = (Moment::now(), waiters.len());
         let Some(generation) = self.shared.current.load_full() else { return waiters.clear() };
         let keys: Vec<&str> = waiters.iter().map(|waiter| waiter.key.as_str()).collect();
-        let confirmed = self.catch_up(&generation, &keys);
+        let progress = self.catch_up(&generation, &keys);
         for Waiter { key, reply } in waiters.drain(..) {
+            // Databases fold the case of ASCII as we do, but not of all other letters.
+            let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
+            let confirmed =
+                progress.is_some_and(|progress| progress == Progress::Current || is_comparable);
             // Tested here, as a probe vouches only for this generation and it may soon be replaced.
             reply.send(generation.conclude(generation.test(&key), confirmed)).ok();
         }
     }
 
-    /// Says whether the generation now holds every waiting key that exists.
-    fn catch_up(&mut self, generation: &Generation, waiting: &[&str]) -> bool {
-        let Some(cursor) = &mut self.cursor else { return false };
+    fn catch_up(&mut self, generation: &Generation, waiting: &[&str]) -> Option<Progress> {
+        let cursor = self.cursor.as_mut()?;
         let (keys, mut removed) = (&generation.keys, Vec::new());
         let mut apply = |change: Change| match change {
-            Change::Added(key) => keys.filter.insert(&[keys.admit(key)]),
+            Change::Added(key) => keys.insert(key),
             Change::Removed(key) => removed.push(keys.admit(key)),
         };
         let started = Moment::now();
         self.shared.busy_since.set(started);
-        let progress = without_panic(|| Ok(cursor.catch_up(waiting, &mut apply)));
+        let progress = without_panic(|| cursor.catch_up(waiting, &mut apply));
         self.shared.busy_since.set(Moment::NEVER);
 
-        let name = &self.shared.settings.name;
-        match progress.unwrap_or_else(|panic| Ok(Progress::Lost(panic.to_string()))) {
+        let settings = &self.shared.settings;
+        match &progress {
             Ok(Progress::Current) => {
                 // Removals come last, so a key that moved to another row is never missing between.
                 if !std::mem::take(&mut self.overlaps_scan) {
@@ -194,35 +203,45 @@ impl Follower {
                 }
                 generation.current_at.advance(started);
             }
-            Ok(Progress::Probed) => self.need = self.need.max(Need::Mild),
-            Ok(Progress::Lost(cause)) => {
-                self.shared.health.lock().fell_behind(name, cause);
-                generation.lost.store(true, Relaxed);
-                // No scan is due until somebody needs it: it would only be in the writers' way.
-                self.cursor = None;
-                self.schedule.record_loss(Moment::now());
-                if !waiting.is_empty() {
+            Ok(Progress::Probed) if waiting.is_empty() || self.need > Need::Routine => {}
+            Ok(Progress::Probed) => {
+                self.need = self.schedule.record_probing(started, settings.max_staleness)
+            }
+            Err(Error::Unavailable(_)) => {}
+            Err(Error::Setup(_) | Error::Lost(_)) => {
+                // Without a change log, no scan is due until somebody needs it: it would only be
+                // in the writers' way.
+                if !waiting.is_empty() || cursor.position().is_some() {
                     self.need = Need::Urgent;
                 }
-                return false;
-            }
-            Err(error) => {
-                self.shared.health.lock().fell_behind(name, error.to_string());
-                return false;
+                generation.lost.store(true, Relaxed);
+                self.cursor = None;
+                self.schedule.record_loss(started);
             }
         }
-        match generation.knows_replaced_files() {
-            true => self.shared.health.lock().caught_up(),
-            false => self.shared.health.lock().fell_behind(name, REPLACED_UNREAD.into()),
+        let mut health = self.shared.health.lock();
+        match &progress {
+            Err(error) => health.fell_behind(&settings.name, error.to_string()),
+            Ok(_) if generation.knows_replaced_files() => health.caught_up(),
+            Ok(_) => health.fell_behind(&settings.name, REPLACED_UNREAD.into()),
         }
-        if self.need < Need::Urgent && self.shared.settings.has_outgrown(&keys.filter) {
+        if self.need < Need::Urgent && settings.has_outgrown(&keys.filter) {
             self.need = Need::Urgent;
         }
-        true
+        progress.ok()
+    }
+
+    fn save(&mut self, is_last: bool) {
+        if let (Some(cursor), Some(generation), false) =
+            (&self.cursor, &*self.shared.current.load(), self.overlaps_scan)
+        {
+            self.saver.save_if_due(&self.shared, generation, &**cursor, is_last);
+        }
     }
 }
 
 /// A bug in a source must end in forwarding and a new scan, not in a dead thread.
-fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("the source panicked")))
+fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::Lost("the source panicked".into()).into()))
 }

@@ -2,20 +2,26 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
+use super::build::Built;
 use super::{Lookup, Proof};
 use crate::clock::{AtomicMoment, Moment};
-use crate::filter::{Filter, KeyHash};
-use crate::key::{FoldBuffer, KeyTypes, Match};
-use crate::source::{StoredKey, Witness};
+use crate::keyfilter::KeyFilter;
+use crate::source::{Cursor, Witness};
+
+const MAX_RETAINED: usize = 4;
 
 pub(super) struct Generation {
-    pub keys: Arc<Keys>,
-    pub retained: Vec<Retained>,
+    pub keys: Arc<KeyFilter>,
+    retained: Vec<Retained>,
     pub scanned_at: Moment,
+    /// By the calendar. For a saved filter, this was before the process began.
+    pub scanned_on: SystemTime,
+    origin: u64,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
-    pub witness: Option<Arc<dyn Witness>>,
+    witness: Option<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
     /// The follower has been told that this loss costs forwards.
@@ -24,10 +30,10 @@ pub(super) struct Generation {
 
 /// A file that was replaced. A service may still have it open.
 #[derive(Clone)]
-pub(super) struct Retained {
+struct Retained {
     /// Nothing, if it held keys that we never read.
-    pub keys: Option<Arc<Keys>>,
-    pub since: Moment,
+    keys: Option<Arc<KeyFilter>>,
+    since: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +44,45 @@ pub(super) enum Test {
 }
 
 impl Generation {
+    /// The new generation claims no more than its scan proves, until a barrier extends that.
+    pub fn succeeding(
+        old: Option<&Self>,
+        built: Built,
+        retain_for: Duration,
+    ) -> (Self, Box<dyn Cursor>) {
+        let Built { keys, scan, started, started_on, .. } = built;
+        let current_at = AtomicMoment::default();
+        current_at.set(if scan.gapless { started } else { Moment::NEVER });
+        let mut retained = Vec::new();
+        if let Some(old) = old {
+            retained.extend(
+                old.retained.iter().filter(|file| started < file.since + retain_for).cloned(),
+            );
+            if scan.origin != old.origin {
+                let is_whole = old.witness.as_ref().is_none_or(|witness| witness.ended_unchanged());
+                retained.truncate(MAX_RETAINED - 1);
+                retained
+                    .push(Retained { keys: is_whole.then(|| old.keys.clone()), since: started });
+            }
+        }
+        let generation = Self {
+            keys: Arc::new(keys),
+            retained,
+            scanned_at: started,
+            scanned_on: started_on,
+            origin: scan.origin,
+            current_at,
+            witness: scan.cursor.witness(),
+            lost: false.into(),
+            missed: false.into(),
+        };
+        (generation, scan.cursor)
+    }
+
     pub fn test(&self, key: &str) -> Test {
         let mut retained =
-            self.retained.iter().flat_map(|old| &old.keys).map(|keys| keys.test(key));
-        match self.keys.test(key) {
+            self.retained.iter().flat_map(|old| &old.keys).map(|keys| test(keys, key));
+        match test(&self.keys, key) {
             Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
             test => test,
         }
@@ -82,46 +123,10 @@ impl Generation {
     }
 }
 
-/// A filter of folded keys.
-pub(super) struct Keys {
-    pub filter: Filter,
-    matching: Match,
-    has_numbers: AtomicBool,
-    has_text: AtomicBool,
-}
-
-impl Keys {
-    pub fn new(filter: Filter, matching: Match) -> Self {
-        Self { filter, matching, has_numbers: false.into(), has_text: false.into() }
-    }
-
-    pub fn expect_numbers(&self) {
-        self.has_numbers.store(true, Relaxed);
-    }
-
-    /// Notes the type of a stored key, and returns the hash under which the filter holds it.
-    pub fn admit(&self, key: StoredKey) -> KeyHash {
-        let (seen, text) = match key {
-            StoredKey::Text(text) => (&self.has_text, text),
-            StoredKey::Number(text) => (&self.has_numbers, text),
-        };
-        if !seen.load(Relaxed) {
-            seen.store(true, Relaxed);
-        }
-        self.hash(text)
-    }
-
-    fn hash(&self, key: &str) -> KeyHash {
-        self.filter.hash(self.matching.fold(key, &mut FoldBuffer::new()))
-    }
-
-    fn test(&self, key: &str) -> Test {
-        let types =
-            KeyTypes { numbers: self.has_numbers.load(Relaxed), text: self.has_text.load(Relaxed) };
-        match types.can_judge(key, self.matching) {
-            false => Test::Ambiguous,
-            true if self.filter.may_contain(self.hash(key)) => Test::Maybe,
-            true => Test::No,
-        }
+fn test(keys: &KeyFilter, key: &str) -> Test {
+    match keys.types().can_judge(key, keys.matching) {
+        false => Test::Ambiguous,
+        true if keys.may_contain(key) => Test::Maybe,
+        true => Test::No,
     }
 }

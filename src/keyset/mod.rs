@@ -5,6 +5,7 @@
 mod build;
 mod follower;
 mod generation;
+mod saved;
 mod schedule;
 mod status;
 
@@ -39,6 +40,7 @@ pub struct Settings {
     pub max_memory: u64,
     pub rebuild_every: Duration,
     pub max_staleness: Duration,
+    pub state_dir: std::path::PathBuf,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,6 +131,13 @@ impl KeySet {
 
     pub fn request_rebuild(&self) {
         self.follower.send(Message::Rebuild).ok();
+    }
+
+    /// Writes the filter to `state_dir`, if a later process could use it.
+    pub async fn save(&self) {
+        let (done, saved) = oneshot::channel();
+        self.follower.send(Message::Save(done)).ok();
+        saved.await.ok();
     }
 
     pub fn status(&self) -> SetStatus {

@@ -13,7 +13,7 @@ const LAST_RETRY: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     Routine,
-    /// Misses are answered, but each costs the source a lookup. Scans get 1% of the time.
+    /// Misses are answered, but each costs the source a lookup. Scans get at most 1% of the time.
     Mild,
     /// Misses are forwarded, or the filter is overfull. Scans get 10% of the time, and
     /// as little as 1% while they keep coming too late.
@@ -27,6 +27,8 @@ pub(super) struct Schedule {
     retry_after: Option<Duration>,
     /// Scans in a row whose result the next change soon outdated.
     futile_scans: u32,
+    /// How old the filter already was at `started`.
+    age: Duration,
 }
 
 impl Schedule {
@@ -38,13 +40,25 @@ impl Schedule {
             ended: Moment::NEVER,
             retry_after,
             futile_scans: 0,
+            age: Duration::ZERO,
         }
     }
 
     pub fn record(&mut self, started: Moment, ended: Moment, succeeded: bool) {
         let backoff = (self.retry_after.unwrap_or_default() * 2).clamp(FIRST_RETRY, LAST_RETRY);
         self.retry_after = (!succeeded).then_some(backoff);
-        (self.started, self.ended) = (started, ended);
+        (self.started, self.ended, self.age) = (started, ended, Duration::ZERO);
+    }
+
+    pub fn backdate(&mut self, age: Duration) {
+        self.age = age;
+    }
+
+    /// A scan spares the source all probes for `max_staleness`, which may be worth its cost.
+    pub fn record_probing(&mut self, now: Moment, max_staleness: Duration) -> Need {
+        self.record_loss(now);
+        let worthwhile = (self.ended.since(self.started) * 10).max(Duration::from_secs(1));
+        if max_staleness >= worthwhile { Need::Urgent } else { Need::Mild }
     }
 
     pub fn record_loss(&mut self, now: Moment) {
@@ -57,10 +71,12 @@ impl Schedule {
         if let Some(backoff) = self.retry_after {
             return self.ended + backoff.max(took.min(LAST_RETRY) * 9);
         }
-        let routine = self.started + self.rebuild_every;
+        let routine = self.started + self.rebuild_every.saturating_sub(self.age);
         routine.min(match need {
             Need::Routine => routine,
-            Need::Mild => self.ended + (took * 99).max(Duration::from_secs(5)),
+            Need::Mild => {
+                self.ended + (took * 99).max(Duration::from_secs(5)) * (1 << self.futile_scans)
+            }
             Need::Urgent => {
                 let rest = (took * 9).max(MIN_REST) * (1 << self.futile_scans.saturating_sub(1));
                 self.ended + rest.min((took * 99).max(MAX_FUTILE_REST))

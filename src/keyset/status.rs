@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::Shared;
-use crate::clock::Moment;
+use super::build::Built;
 use crate::counter::Counter;
 use crate::filter::Kind;
 use crate::key::Match;
-use crate::source::Tracking;
+use crate::source::{Method, Tracking};
 
 /// How the filter's answers compared with the service's, for plain requests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -34,15 +34,18 @@ pub struct Health {
 
 /// Each method logs only what is news, as a busy database repeats these events without end.
 impl Health {
-    pub(super) fn scan_succeeded(
-        &mut self,
-        set: &str,
-        keys: u64,
-        took: Duration,
-        tracking: Tracking,
-    ) {
+    pub(super) fn scan_succeeded(&mut self, set: &str, built: &Built, took: Duration) {
+        let (keys, tracking) = (built.keys.filter.keys(), built.scan.cursor.tracking());
         if self.scan_error.take().is_some() || self.tracking.as_ref() != Some(&tracking) {
-            info!(set, keys, ?took, ?tracking, "filter built");
+            let what = if built.is_resumed { "filter loaded" } else { "filter built" };
+            info!(set, keys, ?took, following = ?tracking.method, advice = tracking.advice, "{what}");
+            if let Some(fault) = &tracking.change_log_fault {
+                warn!(set, fault, "the change log cannot be used");
+            }
+        }
+        if built.is_resumed {
+            self.tracking = Some(tracking);
+            return;
         }
         self.scans += 1;
         self.last_scan_seconds = Some(took.as_secs_f64());
@@ -58,7 +61,11 @@ impl Health {
     }
 
     pub(super) fn fell_behind(&mut self, set: &str, cause: String) {
-        debug!(set, cause, "forwarding misses");
+        let is_routine =
+            self.tracking.as_ref().is_some_and(|tracking| tracking.method == Method::Rescan);
+        if self.stale_because.is_none() && !is_routine {
+            warn!(set, cause, "forwarding misses");
+        }
         self.stale_because = Some(cause);
     }
 
@@ -115,7 +122,7 @@ impl SetStatus {
             let recommended = settings.ideal_layout(keys);
             FilterStatus {
                 kind: layout.kind,
-                age_seconds: Moment::now().since(generation.scanned_at).as_secs_f64(),
+                age_seconds: generation.scanned_on.elapsed().unwrap_or_default().as_secs_f64(),
                 keys,
                 capacity_keys: layout.capacity,
                 size_bytes: layout.size_bytes(),

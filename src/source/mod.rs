@@ -1,38 +1,78 @@
 //! Where keys come from, and how we learn that they have changed.
 
+pub mod mysql;
+pub mod postgres;
 mod selection;
+mod server;
 pub mod sqlite;
+mod tracking;
 mod tripwire;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
-use serde::Serialize;
-
+use crate::key::StoredKey;
 pub use selection::{Column, Selection};
+pub use server::ServerUrl;
+pub use tracking::{Lookups, Method, Tracking};
+
+/// A change log keeps at least this many of its latest rows.
+const LOG_ROWS_KEPT: u32 = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Trying again will not help: the configuration and the source disagree.
     #[error("{0}")]
     Setup(String),
+    /// A passing fault. A cursor has not moved, and can try again.
     #[error("{0}")]
     Unavailable(String),
+    /// The source has changed in a way that only a new scan can follow.
+    #[error("{0}")]
+    Lost(String),
 }
 
 impl Error {
     fn unavailable(cause: impl Display) -> Self {
         Self::Unavailable(cause.to_string())
     }
+
+    fn not_one_column() -> Self {
+        Self::Setup("the query must be a SELECT of one column, without parameters".into())
+    }
+
+    fn unspelled(key_type: &str) -> Self {
+        Self::Setup(format!(
+            "keys of type {key_type} can be spelled in many ways; use a query that yields integers, or text as requests spell it"
+        ))
+    }
+
+    fn unsteady(cause: &str) -> Self {
+        Self::Setup(format!(
+            "the query uses {cause}, so a key could appear without any change to the database; leave that condition out, as extra keys are harmless"
+        ))
+    }
+
+    fn gap() -> Self {
+        Self::Lost("the change log has a gap: it was pruned past our position, or restored".into())
+    }
+
+    fn no_log_to_resume() -> Self {
+        Self::Lost("there is no working change log".into())
+    }
+
+    fn no_log_possible() -> Self {
+        Self::Setup("only SQLite and PostgreSQL sources can have a change log".into())
+    }
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StoredKey<'a> {
-    Text(&'a str),
-    /// In decimal, as the source would print it.
-    Number(&'a str),
+/// The text in a binary column.
+fn text_of_blob(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)).ok_or_else(|| {
+        Error::Setup("a key is a binary value; use a query that spells it as requests do, such as SELECT hex(id) FROM items".into())
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +82,19 @@ pub enum Change<'a> {
     Removed(StoredKey<'a>),
 }
 
+impl<'a> Change<'a> {
+    fn new(key: StoredKey<'a>, added: bool) -> Self {
+        if added { Self::Added(key) } else { Self::Removed(key) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogAction {
+    Install,
+    Remove,
+}
+
+/// Every method may block, so none is called from within a runtime.
 pub trait Source: Send + Sync {
     /// Names the source for people. Holds no secret.
     fn describe(&self) -> String;
@@ -51,6 +104,22 @@ pub trait Source: Send + Sync {
 
     /// Reads every key. After an error, the keys read so far must not be used.
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan>;
+
+    /// Like a scan of no keys, whose cursor stands at an earlier [`Cursor::position`].
+    /// Only its first `catch_up` proves that the history since is unbroken.
+    fn resume(&self, _position: serde_json::Value) -> Result<Scan> {
+        Err(Error::no_log_to_resume())
+    }
+
+    /// The SQL that installs or removes the change log, as one transaction.
+    fn log_script(&self, _action: LogAction) -> Result<String> {
+        Err(Error::no_log_possible())
+    }
+
+    /// The only method that writes to the source.
+    fn execute(&self, _script: &str) -> Result<()> {
+        Err(Error::no_log_possible())
+    }
 }
 
 pub struct Scan {
@@ -68,23 +137,27 @@ pub struct Scan {
 pub trait Cursor: Send {
     /// Reports what has changed since the last success, and moves on.
     ///
-    /// `waiting` are the keys that requests want an answer for. After an error the cursor has not
-    /// moved, and will report the same changes again.
+    /// `waiting` are the keys that requests want an answer for.
     fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress>;
 
-    fn witness(&self) -> Option<Arc<dyn Witness>>;
-
     fn tracking(&self) -> Tracking;
+
+    fn witness(&self) -> Option<Arc<dyn Witness>> {
+        None
+    }
+
+    /// Present if a later process could go on from here.
+    fn position(&self) -> Option<serde_json::Value> {
+        None
+    }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Every key committed before the call began has been reported.
     Current,
     /// The source has changed, and only the waiting keys have been looked up.
     Probed,
-    /// The source has changed in a way that only a new scan can follow. Says how.
-    Lost(String),
 }
 
 /// A check that is cheap enough for the threads that serve requests, and never waits.
@@ -94,11 +167,4 @@ pub trait Witness: Send + Sync {
 
     /// For a file that has been replaced: whether it took no commit after the cursor's position.
     fn ended_unchanged(&self) -> bool;
-}
-
-/// How a cursor copes with changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "method", rename_all = "snake_case")]
-pub enum Tracking {
-    Rescan,
 }

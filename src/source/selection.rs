@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::{Error, Result};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
     pub table: String,
@@ -19,7 +21,55 @@ pub enum Selection {
     Query(String),
 }
 
+impl Column {
+    pub(super) fn lowercased(&self) -> Self {
+        Self { table: self.table.to_ascii_lowercase(), name: self.name.to_ascii_lowercase() }
+    }
+
+    /// Names the column's change log in users' databases, so it must never change.
+    pub(super) fn tag(&self) -> String {
+        let words = format!("{}_{}", self.table, self.name).to_ascii_lowercase();
+        let readable: String = words
+            .chars()
+            .filter(|letter| letter.is_ascii_alphanumeric() || *letter == '_')
+            .take(32)
+            .collect();
+        format!(
+            "{readable}_{:08x}",
+            crc32fast::hash(format!("{}\0{}", self.table, self.name).as_bytes())
+        )
+    }
+}
+
 impl Selection {
+    /// None, for a query.
+    pub(super) fn columns(&self) -> &[Column] {
+        match self {
+            Self::Columns(columns) => columns,
+            Self::Query(_) => &[],
+        }
+    }
+
+    pub(super) fn queries(&self, select: impl Fn(&Column) -> String) -> Vec<String> {
+        match self {
+            Self::Columns(columns) => columns.iter().map(select).collect(),
+            Self::Query(query) => vec![query.clone()],
+        }
+    }
+
+    pub(super) fn log_script(
+        &self,
+        begin: &str,
+        statements: impl Fn(&Column) -> String,
+    ) -> Result<String> {
+        match self {
+            Self::Columns(columns) => Ok(format!("{begin}\n{}COMMIT;\n", columns.iter().map(statements).collect::<String>())),
+            Self::Query(_) => Err(Error::Setup(
+                "a change log follows whole columns; use table and column, or a UNION of plain SELECT column FROM table, as extra keys are harmless".into(),
+            )),
+        }
+    }
+
     /// Sees through a query that only unites whole columns.
     pub fn from_query(query: &str) -> Self {
         static UNION: LazyLock<Regex> =

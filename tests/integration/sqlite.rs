@@ -162,3 +162,60 @@ fn changes_that_no_request_cares_about_cause_no_scan() {
     std::thread::sleep(Duration::from_millis(300));
     assert_eq!(scene.gate.set_status()["scans"], 1);
 }
+
+#[test]
+fn the_log_prunes_itself_and_a_gap_or_a_restore_is_noticed() {
+    let database = Sqlite::new("delete", 10);
+    database.changelog("install");
+    let mut scene = Scene::over(&database, "");
+    let backup = std::fs::read(&database.path).unwrap();
+    database.insert(&stored(20));
+    scene.assert_finds(&stored(20));
+    // The restored file reuses the log's ids and the header's change counter.
+    scene.gate.signal("STOP");
+    std::fs::write(&database.path, backup).unwrap();
+    let restored = rusqlite::Connection::open(&database.path).unwrap();
+    restored.execute("INSERT INTO users (name) VALUES (?1)", [stored(21)]).unwrap();
+    scene.gate.signal("CONT");
+    scene.assert_finds(&stored(21));
+    scene.await_answers();
+
+    database.connection.release_memory().unwrap();
+    database.fill(100..120_000);
+    scene.assert_finds(&stored(100));
+    let log: String = restored
+        .query_row("SELECT tbl_name FROM sqlite_schema WHERE name LIKE '%prune'", [], |row| {
+            row.get(0)
+        })
+        .unwrap();
+    assert!(
+        restored
+            .query_row(&format!("SELECT count(*) < 101000 FROM {log}"), [], |row| row
+                .get::<_, bool>(0))
+            .unwrap()
+    );
+    assert!(scene.gate.log().contains("gap"));
+}
+
+#[test]
+fn every_way_to_write_a_key_reaches_the_log() {
+    let database = Sqlite::new("wal", 10);
+    database.changelog("install");
+    let mut scene = Scene::over(&database, "filter: counting");
+    for (number, write) in [
+        "REPLACE INTO users VALUES (1, 'KEY')",
+        "INSERT OR IGNORE INTO users (name) VALUES ('KEY'), ('KEY')",
+        "INSERT INTO users VALUES (2, '') ON CONFLICT DO UPDATE SET name = 'KEY'",
+        "BEGIN; INSERT INTO users VALUES (99, 'KEY'); DELETE FROM users WHERE id = 99; INSERT INTO users VALUES (98, 'KEY'); COMMIT",
+        "CREATE TRIGGER quiet AFTER INSERT ON users BEGIN SELECT RAISE(IGNORE); END; INSERT INTO users (name) VALUES ('KEY')",
+        "INSERT INTO users (name) VALUES ('KEY')",
+    ]
+    .iter()
+    .enumerate()
+    {
+        database.execute(&write.replace("KEY", &stored(100 + number)));
+        scene.assert_finds(&stored(100 + number));
+        scene.await_answers();
+    }
+    assert!(scene.gate.set_status()["tracking"]["change_log_fault"].to_string().contains("RAISE"));
+}

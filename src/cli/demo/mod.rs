@@ -64,16 +64,19 @@ routes:
 The service is at http://{upstream}, and bloomgate stands before it at http://{gate}. Try:
 
   curl -i http://{gate}/users/ada0              # exists: forwarded
-  curl -i http://{gate}/users/nobody42          # absent: answered by bloomgate
-  curl -i -X PUT http://{upstream}/users/nobody42   # sign up behind bloomgate's back...
-  curl -i http://{gate}/users/nobody42          # ...and it is found at once
+  curl -i http://{gate}/users/nobody4242          # absent: answered by bloomgate
+  curl -i -X PUT http://{upstream}/users/nobody4242   # sign up behind bloomgate's back...
+  curl -i http://{gate}/users/nobody4242          # ...and it is found at once
   curl http://{admin}/metrics
 
 Sending lookups, nine in ten for users who do not exist. Ctrl-C stops.
 "
     );
-    std::thread::spawn(move || send_traffic(&gate, keys));
     let proxy = server.proxy.clone();
+    while proxy.site().gate.status().sets[0].filter.is_none() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    std::thread::spawn(move || send_traffic(&gate, keys));
     tokio::select! {
         result = server.run() => result?,
         () = tokio::time::sleep(seconds.map_or(Duration::MAX, Duration::from_secs)) => {}
@@ -90,7 +93,7 @@ fn send_traffic(gate: &str, users: u64) {
     loop {
         let name = match fastrand::u8(..10) {
             0 => username(fastrand::u64(..users)),
-            1 => format!("nobody{}", fastrand::u32(100..100_000)),
+            1 => format!("nobody{}", fastrand::u32(1000..100_000)),
             _ => username(users + fastrand::u64(..1 << 40)),
         };
         agent

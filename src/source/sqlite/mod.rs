@@ -1,73 +1,106 @@
 //! SQLite as a source: read in short transactions, and watched without any lock.
 
+mod cursor;
 mod database;
+mod log;
+mod probe;
 mod raw;
 mod scan;
 mod watch;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use rusqlite::ErrorCode;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{
-    Change, Cursor, Error, Progress, Result, Scan, Selection, Source, StoredKey, Tracking, Witness,
-};
-use database::Database;
+use super::{Error, LogAction, Lookups, Result, Scan, Source};
+use crate::key::StoredKey;
+use cursor::{Following, SqliteCursor};
+use database::{BRIEF_PATIENCE, Database, SCAN_PATIENCE};
+use log::Log;
+use probe::Probe;
 use scan::Plan;
-use watch::Watch;
+use watch::{Stamp, Watch};
 
 pub struct Sqlite {
     pub path: PathBuf,
-    pub selection: Selection,
+    pub lookups: Lookups,
+}
+
+/// The database as one transaction saw it.
+struct Opened {
+    database: Database,
+    watch: Watch,
+    stamp: Stamp,
+    plans: Vec<Plan>,
+    following: Following,
+}
+
+impl Sqlite {
+    fn open(&self) -> Result<Opened> {
+        let mut database = Database::open(&self.path, SCAN_PATIENCE)?;
+        let watch = Watch::open(&self.path, &database)?;
+        let (stamp, (following, plans)) = watch.read(&mut database, |database| {
+            let plans = Plan::all(database, &self.lookups.selection)?;
+            Ok((
+                Following::choose(&database.connection, &self.lookups, &plans, watch.is_wal())?,
+                plans,
+            ))
+        })?;
+        Ok(Opened { database, watch, stamp, plans, following })
+    }
+}
+
+impl Opened {
+    fn into_scan(self) -> Result<Scan> {
+        Ok(Scan {
+            // A key can move from a table that is yet to be read to one that has been.
+            gapless: matches!(self.plans[..], [Plan { gapless: true, .. }]),
+            numeric: self.plans.iter().any(|plan| plan.numeric),
+            origin: self.database.file.inode,
+            cursor: Box::new(SqliteCursor::new(self.database, self.watch, self.following)?),
+        })
+    }
 }
 
 impl Source for Sqlite {
     fn describe(&self) -> String {
-        format!("{} in {}", self.selection, self.path.display())
+        format!("{} in {}", self.lookups.selection, self.path.display())
     }
 
     fn verify(&self) -> Result<()> {
-        let mut database = Database::open(&self.path, database::BRIEF_PATIENCE)?;
-        Plan::all(&mut database, &self.selection).map(drop)
+        let mut database = Database::open(&self.path, BRIEF_PATIENCE)?;
+        let plans = Plan::all(&mut database, &self.lookups.selection)?;
+        Probe::plan(&database.connection, &self.lookups, &plans).map(drop)
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
-        let mut database = Database::open(&self.path, database::SCAN_PATIENCE)?;
-        let watch = Arc::new(Watch::open(&self.path, &database)?);
-        let (stamp, plans) =
-            watch.read(&mut database, |database| Plan::all(database, &self.selection))?;
-        watch.accept(stamp);
-        for plan in &plans {
-            plan.run(&mut database, sink)?;
+        let mut opened = self.open()?;
+        opened.watch.accept(opened.stamp);
+        opened.plans.iter().try_for_each(|plan| plan.run(&mut opened.database, sink))?;
+        opened.into_scan()
+    }
+
+    fn resume(&self, position: serde_json::Value) -> Result<Scan> {
+        let mut opened = self.open()?;
+        if !opened.following.has_log() {
+            return Err(Error::no_log_to_resume());
         }
-        Ok(Scan {
-            gapless: plans.iter().all(|plan| plan.gapless),
-            numeric: plans.iter().any(|plan| plan.numeric),
-            origin: database.file.inode,
-            cursor: Box::new(SqliteCursor { watch }),
-        })
+        opened.following.position = serde_json::from_value(position).map_err(Error::unavailable)?;
+        opened.into_scan()
     }
-}
 
-struct SqliteCursor {
-    watch: Arc<Watch>,
-}
-
-impl Cursor for SqliteCursor {
-    fn catch_up(&mut self, _: &[&str], _: &mut dyn FnMut(Change)) -> Result<Progress> {
-        Ok(match self.watch.is_unchanged_on_inspection() {
-            true => Progress::Current,
-            false => Progress::Lost("the database has changed".into()),
+    fn log_script(&self, action: LogAction) -> Result<String> {
+        self.lookups.selection.log_script("BEGIN IMMEDIATE;", |column| match action {
+            LogAction::Install => Log::of(column).installation(),
+            LogAction::Remove => Log::of(column).removal(),
         })
     }
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
-        Some(self.watch.clone())
-    }
-
-    fn tracking(&self) -> Tracking {
-        Tracking::Rescan
+    fn execute(&self, script: &str) -> Result<()> {
+        let connection =
+            Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(SCAN_PATIENCE)?;
+        Ok(connection.execute_batch(script)?)
     }
 }
 
@@ -81,7 +114,8 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::OperationInterrupted) => {
                 Self::unavailable("the scan gave way to a writer")
             }
-            Some(_) => Self::unavailable(error),
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::unavailable(error),
+            Some(_) => Self::Lost(error.to_string()),
         }
     }
 }

@@ -9,8 +9,9 @@ use rusqlite::{Connection, OptionalExtension, Rows, params_from_iter};
 
 use super::database::Database;
 use super::raw;
+use crate::key::StoredKey;
 use crate::source::selection::quote;
-use crate::source::{Column, Error, Result, Selection, StoredKey};
+use crate::source::{Column, Error, Result, Selection, text_of_blob};
 
 const TRANSACTION_TIME: Duration = Duration::from_millis(5);
 const ROWS_BETWEEN_CLOCK_READS: u32 = 256;
@@ -70,17 +71,12 @@ impl Plan {
         connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
         let statement = connection.prepare(query)?;
         if let Some(name) = functions.iter().find(|name| UNSTEADY_FUNCTIONS.contains(&&**name)) {
-            return Err(Error::Setup(format!(
-                "the query calls {name}(), so a key could appear without any change to the \
-                 database; leave that condition out, as extra keys are harmless"
-            )));
+            return Err(Error::unsteady(&format!("{name}()")));
         }
         let columns = statement.columns().collect::<Vec<_>>();
         let ([column], true, 0) = (&*columns, statement.readonly(), statement.parameter_count())
         else {
-            return Err(Error::Setup(
-                "the query must be a SELECT of one column, without parameters".into(),
-            ));
+            return Err(Error::not_one_column());
         };
         let numeric =
             column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
@@ -272,16 +268,7 @@ pub(super) fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<
         ValueRef::Integer(number) => take(StoredKey::Number(itoa::Buffer::new().format(number))),
         ValueRef::Real(number) => take(StoredKey::Number(&number.to_string())),
         ValueRef::Text(bytes) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
-        ValueRef::Blob(bytes) => match str::from_utf8(bytes) {
-            Ok(text) if !text.contains(char::is_control) => take(StoredKey::Text(text)),
-            _ => {
-                return Err(Error::Setup(
-                    "a key is a binary value; use a query that spells it as requests do, such as \
-                     SELECT hex(id) FROM items"
-                        .into(),
-                ));
-            }
-        },
+        ValueRef::Blob(bytes) => take(StoredKey::Text(text_of_blob(bytes)?)),
     }
     Ok(())
 }

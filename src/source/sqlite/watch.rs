@@ -82,9 +82,10 @@ impl Watch {
         reader.connection.execute_batch("BEGIN")?;
         let result = start_reading(reader).and_then(|()| {
             let stamp = early.unwrap_or_else(stamp).ok_or_else(|| {
-                Error::unavailable(
+                Error::Lost(
                     "cannot watch the database: it was replaced, changed its journal mode, or has \
-                     a -shm file that is read-only and unused",
+                     a -shm file that is read-only and unused"
+                        .into(),
                 )
             })?;
             Ok((stamp, read(reader)?))

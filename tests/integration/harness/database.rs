@@ -6,7 +6,14 @@ use std::time::Duration;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::stored;
+use super::{Gate, bloomgate, run, stored};
+
+pub fn changelog(action: &str, sets: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let config =
+        Gate::write_config(folder.path(), &format!("upstream: http://127.0.0.1:9\n{sets}"));
+    run(bloomgate().args(["changelog", action, "--config"]).arg(config))
+}
 
 pub trait Database {
     /// The setting that names this database in a source.
@@ -17,6 +24,10 @@ pub trait Database {
     fn set(&self, settings: &str) -> String {
         let source = format!("{{ {}, table: users, column: name }}", self.location());
         format!("sets:\n  users: {{ source: {source}, freshness: live, {settings} }}")
+    }
+
+    fn changelog(&self, action: &str) {
+        changelog(action, &self.set(""));
     }
 
     fn insert(&self, key: &str) {

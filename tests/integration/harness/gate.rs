@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Client, eventually};
+use super::{Client, eventually, send_signal};
 
 pub fn bloomgate() -> Command {
     Command::new(env!("CARGO_BIN_EXE_bloomgate"))
@@ -20,7 +20,7 @@ pub struct Gate {
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub process: Child,
-    _folder: Arc<TempDir>,
+    folder: Arc<TempDir>,
     log: Arc<Mutex<String>>,
 }
 
@@ -74,11 +74,22 @@ impl Gate {
             address: field("listen="),
             admin: field("admin="),
             process,
-            _folder: folder,
+            folder,
             log: log.clone(),
         };
         std::thread::spawn(move || lines.for_each(|line| record(&log, &line)));
         Ok(gate)
+    }
+
+    pub fn restart(&mut self, signal: &str, meanwhile: impl FnOnce()) {
+        self.signal(signal);
+        self.process.wait().unwrap();
+        meanwhile();
+        *self = Self::launch(self.folder.clone()).unwrap();
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn client(&self) -> Client {
@@ -90,13 +101,7 @@ impl Gate {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("kill")
-                .args(["-s", name, &self.process.id().to_string()])
-                .status()
-                .unwrap()
-                .success()
-        );
+        send_signal(self.process.id(), name);
     }
 
     pub fn admin_get(&self, target: &str) -> super::Message {

@@ -6,13 +6,15 @@
 mod database;
 mod gate;
 mod http;
+mod servers;
 mod service;
 
 use std::time::{Duration, Instant};
 
-pub use database::{Database, Sqlite};
+pub use database::{Database, Sqlite, changelog};
 pub use gate::{Gate, bloomgate};
 pub use http::{Client, Message};
+pub use servers::{Daemon, Mariadb, Postgres, free_port, make_certificates, run, send_signal};
 pub use service::{Service, directory, respond};
 
 pub const USER_ROUTE: &str = "routes: [{ name: user, path: '/users/{key}', set: users }]";
@@ -58,6 +60,11 @@ impl Scene {
     pub fn start(service: Service, yaml: &str) -> Self {
         let gate = Gate::start(&format!("upstream: http://{}\n{yaml}", service.address));
         Self { client: gate.client(), service, gate }
+    }
+
+    pub fn restart(&mut self, signal: &str, meanwhile: impl FnOnce()) {
+        self.gate.restart(signal, meanwhile);
+        self.client = self.gate.client();
     }
 
     pub fn status_of(&mut self, key: &str) -> u16 {

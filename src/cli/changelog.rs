@@ -1,0 +1,63 @@
+//! `bloomgate changelog`
+
+use anyhow::{Context, Result, ensure};
+
+use super::ConfigFile;
+use crate::source::LogAction;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    action: Action,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Only this set, instead of every set that can have a change log
+    #[arg(long)]
+    set: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    /// Print the SQL that `install` runs, for your own migrations
+    Print,
+    /// Create the log tables and their triggers, or repair them
+    Install,
+    /// Drop them
+    Remove,
+}
+
+pub fn run(Arguments { action, config, set: wanted }: Arguments) -> Result<()> {
+    let config = config.load()?;
+    let mut done = 0;
+    for (name, set) in config.sets_named(wanted.as_deref())? {
+        let (_, source) = set.build(name, &config)?;
+        let script = match source.log_script(if action == Action::Remove {
+            LogAction::Remove
+        } else {
+            LogAction::Install
+        }) {
+            Ok(script) => script,
+            Err(cause) => {
+                eprintln!("{name}: skipped: {cause}");
+                continue;
+            }
+        };
+        match action {
+            Action::Print => println!("-- set {name}\n{script}"),
+            Action::Install => {
+                // A trigger on a column that does not exist would fail the service's writes.
+                source
+                    .verify()
+                    .and_then(|()| source.execute(&script))
+                    .with_context(|| format!("sets.{name}"))?;
+                println!("{name}: installed the change log of {}", source.describe());
+            }
+            Action::Remove => {
+                source.execute(&script).with_context(|| format!("sets.{name}"))?;
+                println!("{name}: removed the change log of {}", source.describe());
+            }
+        }
+        done += 1;
+    }
+    ensure!(done > 0, "no set can have a change log");
+    Ok(())
+}

@@ -1,0 +1,257 @@
+//! MySQL or MariaDB as a source.
+//!
+//! Neither a log table's ids nor the binary log's position follow the order of commits, so there
+//! is no cheap proof that nothing has changed. Every batch of misses is probed.
+
+use mysql_async::consts::ColumnType;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
+
+use super::server::{KEEPALIVE, Session, TLS_ADVICE};
+use super::tracking::NoProbe;
+use super::{
+    Change, Column, Cursor, Error, Lookups, Progress, Result, Scan, Selection, ServerUrl, Source,
+    Tracking, text_of_blob,
+};
+use crate::key::{Match, StoredKey};
+
+const MAX_KEYS_PER_QUERY: usize = 256;
+const BINARY_CHARACTER_SET: u16 = 63;
+
+pub struct Mysql {
+    pub server: ServerUrl,
+    pub lookups: Lookups,
+}
+
+impl Mysql {
+    fn open(&self, mut sink: Option<&mut dyn FnMut(StoredKey)>) -> Result<Scan> {
+        let queries = self.lookups.selection.queries(|column| {
+            format!("SELECT {} FROM {}", quote(&column.name), quote(&column.table))
+        });
+        let mut session = Session::new()?;
+        let (probe, numeric) = session.run(connect(&self.server), async |connection| {
+            let mut numeric = Vec::new();
+            for query in &queries {
+                numeric.push(is_numeric(connection, query).await?);
+                if let Some(sink) = &mut sink {
+                    read_keys(connection, query, sink).await?;
+                }
+            }
+            Ok((self.plan_probe(connection, &numeric).await?, numeric))
+        })?;
+        let cursor = MysqlCursor {
+            server: self.server.clone(),
+            session,
+            probe,
+            numeric: !numeric.contains(&false),
+        };
+        Ok(Scan {
+            cursor: Box::new(cursor),
+            gapless: queries.len() == 1,
+            numeric: numeric.contains(&true),
+            origin: 0,
+        })
+    }
+
+    /// A condition that holds if `{key}` exists.
+    async fn plan_probe(
+        &self,
+        connection: &mut Conn,
+        numeric: &[bool],
+    ) -> Result<Result<String, NoProbe>> {
+        let mut selects = Vec::new();
+        match (&self.lookups.probe, &self.lookups.selection) {
+            (Some(own), _) if uses_index(connection, own).await? => selects.push(own.clone()),
+            (Some(_), _) => return Ok(Err(NoProbe::own_query_is_slow())),
+            (None, Selection::Query(_)) => return Ok(Err(NoProbe::NotATable)),
+            (None, Selection::Columns(columns)) => {
+                for (column, numeric) in columns.iter().zip(numeric) {
+                    let matching = if *numeric { Match::Exact } else { self.lookups.matching };
+                    match select(connection, column, matching).await? {
+                        Ok(select) => selects.push(select),
+                        no_probe => return Ok(no_probe),
+                    }
+                }
+            }
+        }
+        Ok(Ok(selects
+            .iter()
+            .map(|select| format!("EXISTS ({select}\n)"))
+            .collect::<Vec<_>>()
+            .join(" OR ")))
+    }
+}
+
+impl Source for Mysql {
+    fn describe(&self) -> String {
+        format!("{} in {}", self.lookups.selection, self.server)
+    }
+
+    fn verify(&self) -> Result<()> {
+        self.open(None).map(drop)
+    }
+
+    fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
+        self.open(Some(sink))
+    }
+}
+
+async fn connect(server: &ServerUrl) -> Result<Conn> {
+    const SETTINGS: [&str; 2] = [
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
+        "SET autocommit = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = 2",
+    ];
+    let options =
+        Opts::from_url(server.url.as_str()).map_err(|error| Error::Setup(error.to_string()))?;
+    let mut options = OptsBuilder::from_opts(options)
+        .prefer_socket(false)
+        .tcp_keepalive(Some(KEEPALIVE))
+        .init(SETTINGS.into());
+    if server.tls {
+        let authorities =
+            crate::tls::authorities(server.authorities.as_deref()).map_err(Error::unavailable)?;
+        let roots = authorities.iter().map(|certificate| certificate.to_vec().into()).collect();
+        options = options
+            .ssl_opts(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots));
+    }
+    let mut connection = Conn::new(options).await?;
+    refuse_replica(connection.query_first("SELECT @@read_only + 0").await? != Some(0))
+        .map(|()| connection)
+}
+
+fn refuse_replica(is_read_only: bool) -> Result<()> {
+    match is_read_only {
+        true => Err(Error::unavailable(
+            "the server is read-only, so it may be a replica that lags behind commits; name the primary",
+        )),
+        false => Ok(()),
+    }
+}
+
+async fn is_numeric(connection: &mut Conn, query: &str) -> Result<bool> {
+    use ColumnType::*;
+    let statement = connection.prep(query).await?;
+    let ([column], 0) = (&*statement.columns(), statement.num_params()) else {
+        return Err(Error::not_one_column());
+    };
+    match column.column_type() {
+        MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG
+        | MYSQL_TYPE_LONGLONG => Ok(true),
+        text if text.is_character_type() => Ok(false),
+        other => Err(Error::unspelled(&format!("{other:?}").replace("MYSQL_TYPE_", ""))),
+    }
+}
+
+async fn read_keys(
+    connection: &mut Conn,
+    query: &str,
+    sink: &mut dyn FnMut(StoredKey),
+) -> Result<()> {
+    let mut rows = connection.exec_iter(query, ()).await?;
+    let is_binary =
+        rows.columns_ref().iter().any(|column| column.character_set() == BINARY_CHARACTER_SET);
+    while let Some(row) = rows.next().await? {
+        match &row[0] {
+            Value::NULL => {}
+            Value::Bytes(bytes) if is_binary => sink(StoredKey::Text(text_of_blob(bytes)?)),
+            Value::Bytes(bytes) => sink(StoredKey::Text(&String::from_utf8_lossy(bytes))),
+            number => sink(StoredKey::Number(&number.as_sql(false))),
+        }
+    }
+    Ok(())
+}
+
+async fn select(
+    connection: &mut Conn,
+    column: &Column,
+    matching: Match,
+) -> Result<Result<String, NoProbe>> {
+    let (table, key) = (quote(&column.table), quote(&column.name));
+    let select = format!("SELECT 1 FROM {table} WHERE {key} = {{key}}");
+    let collation: Option<String> = connection
+        .query_first(format!("SELECT collation((SELECT {key} FROM {table} LIMIT 0))"))
+        .await?;
+    Ok(match matching {
+        Match::Loose => Err(NoProbe::TooStrict(column.clone())),
+        Match::CaseInsensitive if !collation.is_some_and(|name| name.ends_with("_ci")) => {
+            Err(NoProbe::NoIndex(format!(
+                "{column} has a case-sensitive collation; set `match: exact` if the service is that strict, or add `probe:` SQL"
+            )))
+        }
+        _ if uses_index(connection, &select).await? => Ok(select),
+        _ => Err(NoProbe::NoIndex(format!("ALTER TABLE {table} ADD INDEX ({key})"))),
+    })
+}
+
+async fn uses_index(connection: &mut Conn, select: &str) -> Result<bool> {
+    let steps: Vec<Row> =
+        connection.query(format!("EXPLAIN {}", select.replace("{key}", "'1'"))).await?;
+    Ok(!steps.iter().any(|step| {
+        matches!(step.get::<Option<String>, _>("type").flatten().as_deref(), Some("ALL" | "index"))
+    }))
+}
+
+fn quote(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+struct MysqlCursor {
+    server: ServerUrl,
+    session: Session<Conn>,
+    probe: Result<String, NoProbe>,
+    numeric: bool,
+}
+
+impl Cursor for MysqlCursor {
+    fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress> {
+        let exists = self.probe.as_ref().map_err(Error::unavailable)?;
+        self.session.ask(connect(&self.server), async |connection| {
+            for keys in waiting.chunks(MAX_KEYS_PER_QUERY) {
+                // Padded, so that a few prepared statements serve batches of every size.
+                let slots = keys.len().next_power_of_two();
+                let query = format!(
+                    "SELECT @@read_only + 0{}",
+                    format!(", {}", exists.replace("{key}", "?")).repeat(slots)
+                );
+                let padded = keys.iter().cycle().take(slots);
+                let values: Vec<&str> =
+                    padded.flat_map(|key| exists.matches("{key}").map(|_| *key)).collect();
+                let row: Option<Row> = connection.exec_first(query, values).await?;
+                let mut is_true = row
+                    .map(Row::unwrap)
+                    .into_iter()
+                    .flatten()
+                    .map(|value| !matches!(value, Value::Int(0) | Value::UInt(0)));
+                refuse_replica(is_true.next() != Some(false))?;
+                for (key, _) in keys.iter().zip(is_true).filter(|(_, found)| *found) {
+                    apply(Change::Added(StoredKey::new(key, self.numeric)));
+                }
+            }
+            Ok(Progress::Probed)
+        })
+    }
+
+    fn tracking(&self) -> Tracking {
+        Tracking::without_log(&self.probe, None)
+    }
+}
+
+impl From<mysql_async::Error> for Error {
+    fn from(error: mysql_async::Error) -> Self {
+        match &error {
+            // Bad credentials, database, SQL or privileges.
+            mysql_async::Error::Server(said)
+                if ["28", "3D", "42"].iter().any(|class| said.state.starts_with(class)) =>
+            {
+                Self::Setup(said.message.clone())
+            }
+            _ if ["SSL", "TLS", "certificate"]
+                .iter()
+                .any(|word| error.to_string().contains(word)) =>
+            {
+                Self::Unavailable(format!("{error}; {TLS_ADVICE}"))
+            }
+            _ => Self::unavailable(error),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Follows a PostgreSQL database by its snapshots: equal snapshots mean that nothing committed.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::connection::Connection;
+use super::log::{Health, Log, MAX_ROWS_AT_ONCE};
+use super::plan::{self, Reading};
+use super::{literal, table_name};
+use crate::key::StoredKey;
+use crate::source::server::Session;
+use crate::source::{
+    Change, Column, Cursor, Error, Lookups, Method, Progress, Result, ServerUrl, Tracking,
+};
+
+const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text";
+/// While probing, the catalog is only watched for a better or a broken plan.
+const CATALOG_CHECK_WHILE_PROBING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Position {
+    epoch: String,
+    snapshot: String,
+    catalog: String,
+}
+
+enum Way {
+    Logs,
+    Probe { query: String, numeric: bool },
+    Rescan,
+}
+
+pub struct Following {
+    way: Way,
+    tracking: Tracking,
+    /// Yields the snapshot and the catalog's fingerprint, and the log's rows that are new since `$1`.
+    news_query: String,
+    position: Position,
+    /// Whether the last call found a change. The next one then does not first ask if there is one.
+    is_busy: bool,
+    catalog_checked: Instant,
+}
+
+impl Following {
+    pub async fn choose(
+        connection: &mut Connection,
+        lookups: &Lookups,
+        readings: &[Reading],
+    ) -> Result<Self> {
+        let columns = lookups.selection.columns();
+        let state = format!(
+            "SELECT pg_current_snapshot()::text, ({})",
+            fingerprint(connection, columns).await?
+        );
+        // Before the triggers are checked, so that any later change to them shows.
+        let row = connection.client.query_one(&state, &[]).await?;
+        let position =
+            Position { epoch: connection.epoch.clone(), snapshot: row.get(0), catalog: row.get(1) };
+        let mut news_query = format!(
+            "SELECT NULL::bool, NULL::bool, concat_ws(' ', s, c) FROM ({state}) state (s, c) WHERE $1::text IS NOT NULL"
+        );
+
+        let (mut sound, mut fault) = (0, None);
+        for column in columns {
+            match Log(column).health(connection).await? {
+                Health::Sound => sound += 1,
+                Health::Faulty(cause) => fault = Some(cause),
+                Health::Absent => {}
+            }
+        }
+        let (way, tracking) = if sound > 0 && sound == columns.len() {
+            for (column, reading) in columns.iter().zip(readings) {
+                news_query += &format!(" UNION ALL {}", Log(column).news(reading.is_numeric()));
+            }
+            (Way::Logs, Tracking::by(Method::ChangeLog))
+        } else {
+            let fault = fault
+                .or((sound > 0).then(|| "only some of the set's columns have a change log".into()));
+            let probe = plan::probe(connection, lookups, readings).await?;
+            let (tracking, numeric) =
+                (Tracking::without_log(&probe, fault), readings.iter().all(Reading::is_numeric));
+            (probe.map_or(Way::Rescan, |query| Way::Probe { query, numeric }), tracking)
+        };
+        Ok(Self {
+            way,
+            tracking,
+            news_query,
+            position,
+            is_busy: false,
+            catalog_checked: Instant::now(),
+        })
+    }
+
+    pub fn resume_at(&mut self, position: Position) -> Result<()> {
+        self.position = position;
+        self.is_busy = true;
+        self.has_log().then_some(()).ok_or_else(Error::no_log_to_resume)
+    }
+
+    fn has_log(&self) -> bool {
+        matches!(self.way, Way::Logs)
+    }
+
+    async fn catch_up(
+        &mut self,
+        connection: &mut Connection,
+        waiting: &[&str],
+        apply: &mut dyn FnMut(Change),
+    ) -> Result<Progress> {
+        if connection.epoch != self.position.epoch {
+            return Err(Error::Lost("the database server has restarted".into()));
+        }
+        if !self.is_busy {
+            let statement = connection.prepared(SNAPSHOT).await?;
+            if connection.client.query_one(&statement, &[]).await?.get::<_, &str>(0)
+                == self.position.snapshot
+            {
+                return Ok(Progress::Current);
+            }
+            self.is_busy = true;
+        }
+        if self.has_log() || self.catalog_checked.elapsed() > CATALOG_CHECK_WHILE_PROBING {
+            let snapshot = self.read_news(connection, apply).await?;
+            if self.has_log() {
+                self.is_busy = std::mem::replace(&mut self.position.snapshot, snapshot)
+                    != self.position.snapshot;
+                return Ok(Progress::Current);
+            }
+        }
+        let Way::Probe { query, numeric } = &self.way else {
+            return Err(Error::Lost("the database has changed".into()));
+        };
+        let statement = connection.prepared(query).await?;
+        let found = connection.client.query(&statement, &[&waiting]).await?;
+        found.iter().for_each(|row| apply(Change::Added(StoredKey::new(row.get(0), *numeric))));
+        Ok(Progress::Probed)
+    }
+
+    /// Returns the snapshot of the one statement that read it all.
+    async fn read_news(
+        &mut self,
+        connection: &mut Connection,
+        apply: &mut dyn FnMut(Change),
+    ) -> Result<String> {
+        let statement = connection.prepared(&self.news_query).await?;
+        let rows = connection.client.query(&statement, &[&self.position.snapshot]).await?;
+        let oldest_unseen = transaction_id(&self.position.snapshot)?;
+        let mut state = None;
+        for row in &rows {
+            match (row.get(0), row.get(1), row.get::<_, &str>(2)) {
+                (None, _, text) => state = text.split_once(' '),
+                (Some(numeric), Some(added), key) => {
+                    apply(Change::new(StoredKey::new(key, numeric), added))
+                }
+                (Some(_), None, deleted) if transaction_id(deleted)? < oldest_unseen => {}
+                (Some(_), None, _) => return Err(Error::gap()),
+            }
+        }
+        self.catalog_checked = Instant::now();
+        match state {
+            _ if rows.len() > MAX_ROWS_AT_ONCE => {
+                Err(Error::Lost("too many changes at once".into()))
+            }
+            Some((snapshot, catalog)) if catalog == self.position.catalog => Ok(snapshot.into()),
+            _ => Err(Error::Lost("the table, its triggers or its partitions have changed".into())),
+        }
+    }
+}
+
+/// The id itself, or the oldest running one of a snapshot.
+fn transaction_id(text: &str) -> Result<u64> {
+    text.split(':').next().and_then(|id| id.parse().ok()).ok_or_else(Error::gap)
+}
+
+/// A query whose result changes with anything that could let a key past the triggers.
+///
+/// A catalog row's `xmin` changes with every update, so it also shows a change that was undone.
+async fn fingerprint(connection: &Connection, columns: &[Column]) -> Result<String> {
+    const WITH_PARTS: &str = "
+        WITH RECURSIVE parts (oid) AS (
+          SELECT to_regclass(unnest($1::text[]))::oid UNION SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = oid)
+        SELECT coalesce(array_agg(oid ORDER BY oid) FILTER (WHERE oid IS NOT NULL), '{}')::text FROM parts";
+    let names: Vec<String> = columns
+        .iter()
+        .flat_map(|column| [table_name(&column.table), Log(column).table()])
+        .collect();
+    let tables = literal(connection.client.query_one(WITH_PARTS, &[&names]).await?.get(0));
+    let list = |items: Vec<String>| {
+        format!(
+            "ARRAY[{}]::text[]",
+            items.iter().map(|item| literal(item)).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let (names, keys) =
+        (list(names), list(columns.iter().map(|column| column.name.clone()).collect()));
+    Ok(format!(
+        "SELECT md5(coalesce(string_agg(part, ',' ORDER BY part COLLATE \"C\"), '')) FROM (
+           SELECT to_regclass(unnest({names}))::oid::text
+           UNION ALL SELECT concat_ws(':', oid, xmin, relfilenode) FROM pg_class WHERE oid = ANY ({tables}::oid[])
+           UNION ALL SELECT concat_ws(':', inhrelid, xmin) FROM pg_inherits WHERE inhparent = ANY ({tables}::oid[])
+           UNION ALL SELECT indexrelid::text FROM pg_index WHERE indrelid = ANY ({tables}::oid[]) AND indisvalid
+           UNION ALL SELECT xmin::text FROM pg_attribute WHERE attrelid = ANY ({tables}::oid[]) AND attname = ANY ({keys}::name[])
+           UNION ALL SELECT concat_ws(':', xmin, (SELECT xmin FROM pg_proc WHERE oid = tgfoid))
+             FROM pg_trigger WHERE tgrelid = ANY ({tables}::oid[]) AND starts_with(tgname, 'bloomgate')
+         ) parts (part)"
+    ))
+}
+
+pub struct PostgresCursor {
+    pub server: ServerUrl,
+    pub session: Session<Connection>,
+    pub following: Following,
+}
+
+impl Cursor for PostgresCursor {
+    fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress> {
+        let reconnect = async {
+            let connection = Connection::open(&self.server).await?;
+            connection.prefer_indexes().await.map(|()| connection)
+        };
+        self.session.ask(reconnect, async |connection| {
+            self.following.catch_up(connection, waiting, apply).await
+        })
+    }
+
+    fn tracking(&self) -> Tracking {
+        self.following.tracking.clone()
+    }
+
+    fn position(&self) -> Option<serde_json::Value> {
+        serde_json::to_value(&self.following.position).ok().filter(|_| self.following.has_log())
+    }
+}

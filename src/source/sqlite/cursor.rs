@@ -1,0 +1,157 @@
+//! Follows a SQLite database from one scan to the next.
+
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use super::database::{BRIEF_PATIENCE, Database};
+use super::log::{Log, Mark};
+use super::probe::Probe;
+use super::scan::Plan;
+use super::watch::Watch;
+use crate::source::tracking::NoProbe;
+use crate::source::{Change, Cursor, Error, Lookups, Method, Progress, Result, Tracking, Witness};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Position {
+    /// A migration may drop triggers and put them back, or move rows without them.
+    schema_version: i64,
+    marks: Vec<Mark>,
+}
+
+enum Way {
+    Logs(Vec<Log>),
+    Probe(Probe),
+    Rescan,
+}
+
+/// The best way to follow the database, and where it stands.
+pub struct Following {
+    way: Way,
+    tracking: Tracking,
+    pub position: Position,
+}
+
+impl Following {
+    /// Must run within a transaction.
+    pub fn choose(
+        connection: &Connection,
+        lookups: &Lookups,
+        plans: &[Plan],
+        is_wal: bool,
+    ) -> Result<Self> {
+        let mut position =
+            Position { schema_version: schema_version(connection)?, marks: Vec::new() };
+        let logs: Vec<Log> = lookups.selection.columns().iter().map(Log::of).collect();
+        let mut fault = None;
+        if logs
+            .iter()
+            .try_fold(false, |any, log| log.is_installed(connection).map(|is| any | is))?
+        {
+            match logs.iter().map(|log| log.end(connection)).collect::<Result<Result<_, _>>>()? {
+                Ok(marks) => {
+                    position.marks = marks;
+                    return Ok(Self {
+                        way: Way::Logs(logs),
+                        tracking: Tracking::by(Method::ChangeLog),
+                        position,
+                    });
+                }
+                Err(cause) => fault = Some(cause),
+            }
+        }
+        let probe = Probe::plan(connection, lookups, plans)?;
+        let probe = if is_wal { probe } else { Err(NoProbe::RollbackJournal) };
+        let tracking = Tracking::without_log(&probe, fault);
+        Ok(Self { way: probe.map_or(Way::Rescan, Way::Probe), tracking, position })
+    }
+
+    pub fn has_log(&self) -> bool {
+        matches!(self.way, Way::Logs(_))
+    }
+
+    fn read(
+        &mut self,
+        connection: &Connection,
+        waiting: &[&str],
+        apply: &mut dyn FnMut(Change),
+    ) -> Result<Progress> {
+        // A file that was copied over can carry the same change counter as our cached pages.
+        if self.has_log() {
+            connection.release_memory()?;
+        }
+        if schema_version(connection)? != self.position.schema_version {
+            return Err(Error::Lost("the schema has changed".into()));
+        }
+        match &self.way {
+            Way::Logs(logs) => {
+                let marks = logs
+                    .iter()
+                    .zip(&self.position.marks)
+                    .map(|(log, mark)| log.read(connection, *mark, apply));
+                self.position.marks = marks.collect::<Result<_>>()?;
+                Ok(Progress::Current)
+            }
+            Way::Probe(probe) => probe
+                .run(connection, waiting, |key| apply(Change::Added(key)))
+                .map(|()| Progress::Probed),
+            Way::Rescan => Err(changed()),
+        }
+    }
+}
+
+fn changed() -> Error {
+    Error::Lost("the database has changed".into())
+}
+
+fn schema_version(connection: &Connection) -> Result<i64> {
+    Ok(connection.prepare_cached("PRAGMA schema_version")?.query_row([], |row| row.get(0))?)
+}
+
+pub struct SqliteCursor {
+    database: Database,
+    watch: Arc<Watch>,
+    following: Following,
+}
+
+impl SqliteCursor {
+    pub fn new(mut database: Database, watch: Watch, following: Following) -> Result<Self> {
+        database.wait_for_writers(BRIEF_PATIENCE)?;
+        database.connection.release_memory()?;
+        Ok(Self { database, watch: Arc::new(watch), following })
+    }
+}
+
+impl Cursor for SqliteCursor {
+    fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress> {
+        if self.watch.is_unchanged_on_inspection() {
+            return Ok(Progress::Current);
+        }
+        if matches!(self.following.way, Way::Rescan) {
+            return Err(changed());
+        }
+        let before = self.following.position.clone();
+        let read = self.watch.read(&mut self.database, |database| {
+            self.following.read(&database.connection, waiting, apply)
+        });
+        let (stamp, progress) = read.inspect_err(|_| self.following.position = before)?;
+        // Only now that the filter has the new keys may the witness vouch for it.
+        if progress == Progress::Current {
+            self.watch.accept(stamp);
+        }
+        Ok(progress)
+    }
+
+    fn witness(&self) -> Option<Arc<dyn Witness>> {
+        Some(self.watch.clone())
+    }
+
+    fn tracking(&self) -> Tracking {
+        self.following.tracking.clone()
+    }
+
+    fn position(&self) -> Option<serde_json::Value> {
+        serde_json::to_value(&self.following.position).ok().filter(|_| self.following.has_log())
+    }
+}

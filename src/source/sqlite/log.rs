@@ -1,0 +1,146 @@
+//! The change log: for each column, a table of recent additions and removals that triggers fill.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
+
+use super::scan::with_key;
+use crate::source::selection::quote;
+use crate::source::{Change, Column, Error, LOG_ROWS_KEPT, Result};
+
+/// The latest row that has been read from one log.
+///
+/// Ids can be used again after a restore. The random nonce shows that the row is still the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    id: i64,
+    nonce: i64,
+}
+
+pub struct Log {
+    column: Column,
+    name: String,
+}
+
+impl Log {
+    pub fn of(column: &Column) -> Self {
+        let column = column.lowercased();
+        Self { name: format!("bloomgate_{}", column.tag()), column }
+    }
+
+    /// The name and definition of the table, and then of each trigger.
+    ///
+    /// The table has no constraint, since a writer's conflict clause would apply to it.
+    fn objects(&self) -> [(String, String); 5] {
+        let (log, table, key) = (&self.name, quote(&self.column.table), quote(&self.column.name));
+        let record = |added: u8, row: &str| {
+            format!(
+                "INSERT INTO {log} (added, key, nonce) VALUES ({added}, {row}.{key}, random());"
+            )
+        };
+        let (addition, removal) = (record(1, "new"), record(0, "old"));
+        let trigger = |event: &str, definition: String| {
+            (format!("{log}_{event}"), format!("CREATE TRIGGER {log}_{event} {definition}"))
+        };
+        [
+            (
+                log.clone(),
+                format!("CREATE TABLE {log} (id INTEGER PRIMARY KEY, added, key, nonce)"),
+            ),
+            trigger(
+                "prune",
+                format!(
+                    "AFTER INSERT ON {log} WHEN new.id % 256 = 0\nBEGIN DELETE FROM {log} WHERE id < new.id - {LOG_ROWS_KEPT}; END"
+                ),
+            ),
+            trigger("insert", format!("AFTER INSERT ON {table}\nBEGIN {addition} END")),
+            trigger("delete", format!("AFTER DELETE ON {table}\nBEGIN {removal} END")),
+            // `UPDATE OF` would miss generated columns and changes of rowid.
+            trigger(
+                "update",
+                format!(
+                    "AFTER UPDATE ON {table} WHEN old.{key} COLLATE BINARY IS NOT new.{key}\nBEGIN {addition}\n  {removal} END"
+                ),
+            ),
+        ]
+    }
+
+    pub fn removal(&self) -> String {
+        let triggers: String = self.objects()[1..]
+            .iter()
+            .map(|(name, _)| format!("DROP TRIGGER IF EXISTS {name};\n"))
+            .collect();
+        format!("{triggers}DROP TABLE IF EXISTS {};\n", self.name)
+    }
+
+    pub fn installation(&self) -> String {
+        let definitions: String =
+            self.objects().iter().map(|(_, definition)| format!("{definition};\n")).collect();
+        format!(
+            "{}{definitions}INSERT INTO {} (nonce) VALUES (random());\n",
+            self.removal(),
+            self.name
+        )
+    }
+
+    pub fn is_installed(&self, connection: &Connection) -> Result<bool> {
+        Ok(connection.table_exists(None::<&str>, &*self.name)?)
+    }
+
+    /// Where the log ends now, or why it cannot be trusted.
+    pub fn end(&self, connection: &Connection) -> Result<Result<Mark, String>> {
+        static CUTS_SHORT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?is)\bafter\b.*\braise\s*\(\s*(ignore|fail)").expect("a valid pattern")
+        });
+        let column = &self.column;
+        let mut statement = connection.prepare("SELECT name, sql FROM sqlite_schema WHERE lower(tbl_name) IN (?1, ?2) AND sql NOT NULL")?;
+        let present = statement
+            .query_map([&column.table, &self.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let present: Vec<(String, String)> = present.collect::<rusqlite::Result<_>>()?;
+        if !self.objects().iter().all(|object| present.contains(object)) {
+            return Ok(Err(format!(
+                "a trigger of the change log of {column} is missing or altered, as after a migration"
+            )));
+        }
+        if let Some((name, _)) =
+            present.iter().find(|(_, definition)| CUTS_SHORT.is_match(definition))
+        {
+            return Ok(Err(format!(
+                "the RAISE in trigger {name:?} could keep a key of {column} out of the change log; make it a BEFORE trigger"
+            )));
+        }
+        let last = format!("SELECT id, nonce FROM {} ORDER BY id DESC LIMIT 1", self.name);
+        let mark =
+            connection.query_row(&last, [], |row| Ok(Mark { id: row.get(0)?, nonce: row.get(1)? }));
+        Ok(mark.optional()?.ok_or_else(|| format!("the change log of {column} was emptied")))
+    }
+
+    /// Reports the rows after `mark`, and returns the new mark.
+    pub fn read(
+        &self,
+        connection: &Connection,
+        mark: Mark,
+        apply: &mut dyn FnMut(Change),
+    ) -> Result<Mark> {
+        let mut statement = connection.prepare_cached(&format!(
+            "SELECT id, nonce, added, key FROM {} WHERE id >= ?1 ORDER BY id",
+            self.name
+        ))?;
+        let mut rows = statement.query([mark.id])?;
+        let mut last: Option<Mark> = None;
+        while let Some(row) = rows.next()? {
+            let next = Mark { id: row.get(0)?, nonce: row.get(1)? };
+            match last.replace(next) {
+                None if next == mark => {}
+                Some(previous) if next.id == previous.id + 1 => {
+                    let added = row.get(2)?;
+                    with_key(row.get_ref(3)?, |key| apply(Change::new(key, added)))?;
+                }
+                _ => return Err(Error::gap()),
+            }
+        }
+        last.ok_or_else(Error::gap)
+    }
+}
