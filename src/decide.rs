@@ -65,6 +65,8 @@ reasons! {
     NoFilter = "no_filter",
     /// The filter may be behind its source.
     Stale = "stale",
+    /// A write through the proxy may create the key.
+    OpenWrite = "open_write",
     /// The service's answer to such a request is not confirmed yet.
     Learning = "learning",
     /// The service recently refused this client.
@@ -75,11 +77,17 @@ reasons! {
     Audit = "audit",
     /// The request would have been answered, but the route only observes.
     Observe = "observe",
+    /// A write was refused, because it could not be recorded.
+    Unrecorded = "unrecorded",
 }
 
 impl Reason {
     pub fn outcome(self) -> &'static str {
-        if self == Self::Missing { "absent" } else { "forwarded" }
+        match self {
+            Self::Missing => "absent",
+            Self::Unrecorded => "refused",
+            _ => "forwarded",
+        }
     }
 }
 
@@ -105,6 +113,7 @@ pub fn decide(facts: Facts) -> Decision {
             (Lookup::Ambiguous, ..) => Reason::OddKey,
             (Lookup::Maybe, ..) => Reason::Maybe,
             (Lookup::Stale, ..) => Reason::Stale,
+            (Lookup::OpenWrite, ..) => Reason::OpenWrite,
             (_, None | Some(Standing::Learning), _) => Reason::Learning,
             (_, Some(Standing::Exception), _) => Reason::Excepted,
             (_, Some(Standing::Suspended), _) => Reason::Suspended,
@@ -131,6 +140,7 @@ mod tests {
             Lookup::Ambiguous,
             Lookup::Maybe,
             Lookup::Stale,
+            Lookup::OpenWrite,
             Lookup::Missing(Proof::assumed()),
         ];
         let standings = [

@@ -6,10 +6,11 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`clock`], [`counter`], [`tls`] | time as a number; shared counts; certificates |
+//! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`] | time, counts, certificates and files |
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
 //! | [`keyfilter`] | a filter of folded keys, and its file format |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
+//! | [`ledger`] | the writes since an export: journal and Redis |
 //! | [`absent`], [`keyset`] | the learned answer and its audit; a current filter and its barrier |
 //! | [`decide`] | facts in, decision and reason out |
 //! | [`gate`], [`metrics`] | the steps of one request; what they add up to |
@@ -20,6 +21,7 @@ pub mod absent;
 pub mod admin;
 pub mod cli;
 pub mod clock;
+pub mod compression;
 pub mod config;
 pub mod counter;
 pub mod decide;
@@ -28,10 +30,12 @@ pub mod gate;
 pub mod key;
 pub mod keyfilter;
 pub mod keyset;
+pub mod ledger;
 pub mod message;
 pub mod metrics;
 pub mod proxy;
 pub mod route;
 pub mod server;
 pub mod source;
+pub mod state;
 pub mod tls;

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::config::Config;
-use crate::gate::{Gate, GuardedRoute};
+use crate::gate::{Gate, GuardedRoute, WatchedSet};
 use crate::keyset::KeySet;
 use crate::proxy::{Acceptor, Address, Listener, Proxy, Site, Upstreams, Workers};
 use crate::{admin, source};
@@ -78,7 +78,7 @@ fn bind(setting: &str, address: &Address) -> Result<Listener> {
 }
 
 fn build_site(config: &Config) -> Result<Site> {
-    let mut sets = BTreeMap::new();
+    let (mut sets, mut watched) = (BTreeMap::new(), Vec::new());
     for (name, set) in &config.sets {
         let (settings, source) = set.build(name, config)?;
         // A source may run an event loop of its own, which cannot start within ours.
@@ -90,10 +90,10 @@ fn build_site(config: &Config) -> Result<Site> {
                 warn!(set = name, cause, "forwarding until the source answers")
             }
         }
-        sets.insert(
-            name,
-            Arc::new(KeySet::start(settings, source).context("cannot start a thread")?),
-        );
+        let keys =
+            Arc::new(KeySet::start(settings, source).with_context(|| format!("sets.{name}"))?);
+        watched.extend(set.write_rules()?.map(|rules| WatchedSet::new(keys.clone(), rules)));
+        sets.insert(name, keys);
     }
     let routes = config.routes.iter().map(|route_config| {
         let (route, absent) = route_config.build()?;
@@ -101,9 +101,10 @@ fn build_site(config: &Config) -> Result<Site> {
     });
     let routes = routes.collect::<Result<_>>()?;
     Ok(Site {
-        gate: Gate::new(sets.into_values().collect(), routes),
+        gate: Gate::new(sets.into_values().collect(), routes, watched),
         upstreams: Upstreams::start(config.origins(), config.timeouts.connect, config.threads()),
         timeouts: config.timeouts,
         limits: config.limits,
+        admin_token: config.admin_token(),
     })
 }

@@ -42,9 +42,13 @@ pub fn run(Arguments { action, config, set: wanted }: Arguments) -> Result<()> {
             }
         };
         match action {
-            Action::Print => println!("-- set {name}\n{script}"),
+            Action::Print => {
+                if let Err(cause) = source.verify() {
+                    eprintln!("{name}: warning: {cause}");
+                }
+                println!("-- set {name}\n{script}");
+            }
             Action::Install => {
-                // A trigger on a column that does not exist would fail the service's writes.
                 source
                     .verify()
                     .and_then(|()| source.execute(&script))

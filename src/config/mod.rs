@@ -15,9 +15,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use crate::proxy::{Address, Limits, Origin, Timeouts};
+use crate::source::list::as_text;
 pub use route::RouteConfig;
 pub use set::SetConfig;
-use value::{OneOrMany, Parsed};
+use value::{OneOrMany, Parsed, Secret};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_THREADS: usize = 1024;
@@ -30,6 +31,8 @@ pub struct Config {
     admin: Option<Parsed<Address>>,
     threads: Option<NonZeroUsize>,
     state_dir: Option<PathBuf>,
+    redis: Option<Secret>,
+    admin_token: Option<Secret>,
     #[serde(default)]
     pub timeouts: Timeouts,
     #[serde(default)]
@@ -48,7 +51,7 @@ impl Config {
         let read = || {
             ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "the file is larger than 4 MiB");
             let folder = std::path::absolute(path)?.with_file_name("");
-            Self::parse(&std::fs::read_to_string(path)?, folder)
+            Self::parse(&std::io::read_to_string(as_text(std::fs::File::open(path)?))?, folder)
         };
         read().with_context(|| path.display().to_string())
     }
@@ -77,6 +80,10 @@ impl Config {
         self.admin
             .as_ref()
             .map_or(Address::Tcp(([127, 0, 0, 1], 9464).into()), |address| self.locate(&address.0))
+    }
+
+    pub fn admin_token(&self) -> Option<String> {
+        self.admin_token.clone().map(|token| token.0)
     }
 
     pub fn origins(&self) -> Vec<Origin> {
@@ -116,6 +123,10 @@ impl Config {
     fn validate(&self) -> Result<()> {
         ensure!(!self.listen.0.is_empty(), "listen: name at least one address");
         ensure!(!self.upstream.0.is_empty(), "upstream: name at least one URL");
+        ensure!(
+            self.admin_token().is_none_or(|token| token.len() >= 16),
+            "admin_token: use at least 16 characters, as from `openssl rand -hex 16`"
+        );
         ensure!(self.threads() <= MAX_THREADS, "threads: at most {MAX_THREADS}");
         let Timeouts { header, idle, connect, upstream, drain } = self.timeouts;
         let in_range =

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
@@ -10,8 +10,12 @@ use super::Config;
 use super::source::SourceConfig;
 use crate::filter::Kind;
 use crate::key::Match;
-use crate::keyset::Settings;
+use crate::keyset::{Settings, Snapshot};
+use crate::ledger::Redis;
+use crate::route::{Place, WriteRule, WriteRules};
 use crate::source::Source;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,21 +33,65 @@ pub struct SetConfig {
     rebuild_every: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
     max_staleness: Duration,
+    #[serde(default, with = "humantime_serde")]
+    max_age: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    export_lag: Option<Duration>,
+    #[serde(default)]
+    writes: Vec<WriteConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WriteConfig {
+    method: Option<String>,
+    path: String,
+    key: Option<Place>,
+    #[serde(default)]
+    harmless: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Freshness {
     Live,
+    Snapshot,
 }
 
 impl SetConfig {
+    /// Nothing for a live set, whose source shows every write.
+    pub fn write_rules(&self) -> Result<Option<WriteRules>> {
+        let rules = self.writes.iter().map(|write| {
+            WriteRule::new(write.method.as_deref(), &write.path, write.key.clone(), write.harmless)
+                .map_err(|error| anyhow!("writes: {}: {error}", write.path))
+        });
+        Ok(Some(WriteRules(rules.collect::<Result<_>>()?))
+            .filter(|_| self.freshness == Some(Freshness::Snapshot)))
+    }
+
     /// Does not touch the source.
     pub fn build(&self, name: &str, config: &Config) -> Result<(Settings, Box<dyn Source>)> {
         ensure!(
             self.freshness.is_some(),
-            "add `freshness: live` if the source is the very database that the service reads"
+            "add `freshness: live` if the source is the very database that the service reads, or `freshness: snapshot` if it is an export"
         );
+        let is_snapshot = self.freshness == Some(Freshness::Snapshot);
+        ensure!(
+            is_snapshot
+                || self.writes.is_empty() && self.max_age.is_none() && self.export_lag.is_none(),
+            "writes, max_age and export_lag only apply with `freshness: snapshot`"
+        );
+        self.write_rules()?;
+        let snapshot = Snapshot {
+            max_age: self.max_age.unwrap_or(DAY * 2),
+            export_lag: self.export_lag.unwrap_or(DAY),
+            redis: config
+                .redis
+                .as_ref()
+                .map(|url| Redis::parse(&url.0))
+                .transpose()
+                .context("redis")?,
+        };
         let settings = Settings {
             name: name.into(),
             matching: self.matching,
@@ -54,6 +102,8 @@ impl SetConfig {
             rebuild_every: self.rebuild_every.unwrap_or(Duration::from_secs(3600)),
             max_staleness: self.max_staleness,
             state_dir: config.state_dir(),
+            is_export: is_snapshot || self.source.is_list(),
+            snapshot: is_snapshot.then_some(snapshot),
         };
         ensure!(
             (1e-6..=0.5).contains(&settings.false_positive_rate),
@@ -71,6 +121,9 @@ impl SetConfig {
             settings.rebuild_every >= Duration::from_millis(10),
             "rebuild_every must be at least 10ms"
         );
-        Ok((settings, self.source.build(self.matching, &config.folder).context("source")?))
+        Ok((
+            settings,
+            self.source.build(self.matching, is_snapshot, &config.folder).context("source")?,
+        ))
     }
 }

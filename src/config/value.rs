@@ -66,3 +66,8 @@ impl fmt::Debug for Secret {
         formatter.write_str("(secret)")
     }
 }
+
+/// Text, which may be written as a number.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+#[serde(transparent)]
+pub struct Text(pub String);

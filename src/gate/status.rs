@@ -68,6 +68,8 @@ pub struct Status {
     pub routes: Vec<RouteStatus>,
     /// Requests that matched no route.
     pub unrouted: u64,
+    /// Writes that were refused, because they could not be recorded.
+    pub unrecorded: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +92,7 @@ impl Gate {
             sets: self.sets.iter().map(|set| set.status()).collect(),
             routes: self.routes.iter().map(|guarded| guarded.status()).collect(),
             unrouted: self.unrouted.requests[Reason::NoRoute as usize].get(),
+            unrecorded: self.unrouted.requests[Reason::Unrecorded as usize].get(),
         }
     }
 }
@@ -102,7 +105,7 @@ impl GuardedRoute {
             list
         };
         let mut requests = self.counts.by_reason();
-        requests.remove(&Reason::NoRoute);
+        requests.retain(|reason, _| !matches!(reason, Reason::NoRoute | Reason::Unrecorded));
         RouteStatus {
             name: self.route.name.clone(),
             path: self.route.pattern.to_string(),

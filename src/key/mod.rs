@@ -6,6 +6,6 @@ mod shape;
 mod stored;
 
 pub use fold::{FoldBuffer, Match};
-pub use plain::{KeyTypes, PlainKey, Position, Syntax};
+pub use plain::{KeyTypes, PlainKey, Position, Syntax, is_canonical_integer};
 pub use shape::Shape;
 pub use stored::StoredKey;

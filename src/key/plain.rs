@@ -97,7 +97,7 @@ impl KeyTypes {
     }
 }
 
-fn is_canonical_integer(key: &str) -> bool {
+pub fn is_canonical_integer(key: &str) -> bool {
     key.parse::<i64>().is_ok_and(|number| itoa::Buffer::new().format(number) == key)
 }
 

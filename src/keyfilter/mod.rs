@@ -59,8 +59,10 @@ impl KeyFilter {
         self.filter.hash(self.matching.fold(key, &mut FoldBuffer::new()))
     }
 
-    pub fn expect_numbers(&self) {
+    /// `only` says that the keys which came as text were numbers too.
+    pub fn expect_numbers(&self, only: bool) {
         self.has_numbers.store(true, Relaxed);
+        self.has_text.fetch_and(!only, Relaxed);
     }
 
     pub fn types(&self) -> KeyTypes {

@@ -1,25 +1,35 @@
 //! Scans a source into a filter of the right size.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
 
 use super::Settings;
+use super::export::History;
 use crate::clock::Moment;
-use crate::filter::{Filter, Layout, Seeds};
+use crate::filter::{Filter, KeyHash, Layout, Seeds};
 use crate::keyfilter::KeyFilter;
-use crate::source::{Scan, Source};
+use crate::source::{Numbers, Scan, Source};
 
 const MIN_CAPACITY: u64 = 1024;
 const BATCH: usize = 64;
 
 pub(super) struct Built {
-    pub keys: KeyFilter,
+    pub keys: Arc<KeyFilter>,
     pub scan: Scan,
     pub started: Moment,
     pub started_on: SystemTime,
     /// Loaded from `state_dir`, not scanned.
     pub is_resumed: bool,
+    /// Present for an export or a list.
+    pub history: Option<History>,
+}
+
+impl Built {
+    pub fn new(keys: Arc<KeyFilter>, scan: Scan, started: Moment, started_on: SystemTime) -> Self {
+        Self { keys, scan, started, started_on, is_resumed: false, history: None }
+    }
 }
 
 impl Settings {
@@ -32,7 +42,7 @@ impl Settings {
         )
     }
 
-    fn layout(&self, keys: u64) -> Layout {
+    pub(super) fn layout(&self, keys: u64) -> Layout {
         let fixed = |capacity| Layout::for_capacity(self.kind, capacity, self.false_positive_rate);
         self.capacity.map_or_else(|| self.ideal_layout(keys), fixed).within(self.max_memory)
     }
@@ -40,9 +50,15 @@ impl Settings {
     /// Whether these settings could have built the filter.
     pub(super) fn allows(&self, keys: &KeyFilter) -> bool {
         let layout = keys.filter.layout();
+        let wanted = Layout::for_capacity(
+            self.kind,
+            self.capacity.unwrap_or(layout.capacity),
+            self.false_positive_rate,
+        )
+        .within(self.max_memory);
+        // Sizes can differ by rounding, in a filter that `max_memory` has cut down.
         (keys.matching, layout.kind) == (self.matching, self.kind)
-            && layout.size_bytes() <= self.max_memory
-            && (self.capacity.is_none() || layout == self.layout(0))
+            && wanted.size_bytes().abs_diff(layout.size_bytes()) <= 128 + layout.size_bytes() / 1000
     }
 
     /// Whether the filter is overfull, and a new one would be larger.
@@ -54,30 +70,40 @@ impl Settings {
 
 /// Counting first would cost every rebuild a second scan, so we guess, and scan again if wrong.
 pub(super) fn build(settings: &Settings, source: &dyn Source, expected_keys: u64) -> Result<Built> {
-    let built = scan(settings, source, expected_keys)?;
+    let attempt = |expected_keys| -> Result<Built> {
+        let keys = Arc::new(KeyFilter::new(
+            Filter::new(settings.layout(expected_keys), Seeds::random())?,
+            settings.matching,
+        ));
+        scan_into(keys.clone(), source, |batch| keys.filter.insert(batch))
+    };
+    let built = attempt(expected_keys)?;
     if !settings.has_outgrown(&built.keys.filter) {
         return Ok(built);
     }
     let counted = built.keys.filter.keys();
     drop(built);
-    scan(settings, source, counted)
+    attempt(counted)
 }
 
-fn scan(settings: &Settings, source: &dyn Source, expected_keys: u64) -> Result<Built> {
-    let filter = Filter::new(settings.layout(expected_keys), Seeds::random())?;
-    let keys = KeyFilter::new(filter, settings.matching);
+/// `insert` gets the hashes of all the source's keys, a few at a time.
+pub(super) fn scan_into(
+    keys: Arc<KeyFilter>,
+    source: &dyn Source,
+    mut insert: impl FnMut(&mut Vec<KeyHash>),
+) -> Result<Built> {
+    let (started, started_on, had_text) = (Moment::now(), SystemTime::now(), keys.types().text);
     let mut batch = Vec::with_capacity(BATCH);
-    let (started, started_on) = (Moment::now(), SystemTime::now());
     let scan = source.scan(&mut |key| {
         batch.push(keys.admit(key));
         if batch.len() == BATCH {
-            keys.filter.insert(&batch);
+            insert(&mut batch);
             batch.clear();
         }
     })?;
-    keys.filter.insert(&batch);
-    if scan.numeric {
-        keys.expect_numbers();
+    insert(&mut batch);
+    if scan.numbers == Numbers::Declared || scan.numbers == Numbers::Only && !had_text {
+        keys.expect_numbers(scan.numbers == Numbers::Only);
     }
-    Ok(Built { keys, scan, started, started_on, is_resumed: false })
+    Ok(Built::new(keys, scan, started, started_on))
 }

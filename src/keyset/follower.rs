@@ -13,9 +13,10 @@ use super::build::{Built, build};
 use super::generation::Generation;
 use super::saved::{self, Saver};
 use super::schedule::{Need, Schedule};
-use super::{Lookup, Shared};
+use super::{Lookup, Shared, export};
 use crate::clock::Moment;
 use crate::key::Match;
+use crate::ledger::{Entry, Scribe};
 use crate::source::{Change, Cursor, Error, Progress};
 
 /// Without requests, the source is still asked this often.
@@ -23,13 +24,15 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 /// When misses come in groups, a barrier waits this long for this many of them.
 const GATHER_TIME: Duration = Duration::from_millis(1);
 const GATHER_WAITERS: usize = 24;
-const REPLACED_UNREAD: &str = "the file was replaced before its last keys were read, and the \
-    service may still have it open; misses are forwarded for one rebuild_every";
 
 pub(super) enum Message {
     Wait(Waiter),
     Scanned(Box<Result<Built>>),
-    Rebuild,
+    Rebuild {
+        accept: bool,
+    },
+    Record(Vec<Entry>, oneshot::Sender<bool>),
+    StopWaitingForReplicas,
     /// A miss was forwarded because the generation is lost.
     Missed,
     /// Saves the filter now. The sender is dropped when that is done.
@@ -51,6 +54,10 @@ pub(super) struct Follower {
     overlaps_scan: bool,
     schedule: Schedule,
     saver: Saver,
+    scribe: Option<Scribe>,
+    /// Entries that wait for the next barrier, and who to tell of the result.
+    records: Vec<(Vec<Entry>, oneshot::Sender<bool>)>,
+    accept_requested: bool,
     need: Need,
     rebuild_requested: bool,
     scanning_since: Option<Moment>,
@@ -59,11 +66,17 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn spawn(shared: Arc<Shared>) -> std::io::Result<mpsc::Sender<Message>> {
+    pub fn spawn(
+        shared: Arc<Shared>,
+        scribe: Option<Scribe>,
+    ) -> std::io::Result<mpsc::Sender<Message>> {
         let (mailbox, inbox) = mpsc::channel();
         let follower = Self {
             schedule: Schedule::new(shared.settings.rebuild_every),
             saver: Saver::default(),
+            scribe,
+            records: Vec::new(),
+            accept_requested: false,
             shared,
             mailbox: mailbox.clone(),
             cursor: None,
@@ -92,11 +105,24 @@ impl Follower {
                 match message {
                     Message::Wait(waiter) => waiters.push(waiter),
                     Message::Scanned(result) => self.finish_scan(*result),
-                    Message::Rebuild => self.rebuild_requested = true,
+                    Message::Rebuild { accept } => {
+                        self.rebuild_requested = true;
+                        self.accept_requested |= accept;
+                    }
+                    Message::Record(entries, reply) => self.records.push((entries, reply)),
+                    Message::StopWaitingForReplicas => {
+                        self.scribe.iter_mut().for_each(Scribe::stop_waiting_for_replicas)
+                    }
                     Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
                     Message::Missed => {}
-                    Message::Save(_done) => self.save(true),
-                    Message::Stop => return,
+                    Message::Save(_done) => {
+                        self.exchange_writes();
+                        self.save(true);
+                    }
+                    Message::Stop => {
+                        self.exchange_writes();
+                        return;
+                    }
                 }
             }
             if self.next_barrier(waiters.len()) <= Moment::now() {
@@ -109,6 +135,7 @@ impl Follower {
     /// A lone client never waits for company.
     fn next_barrier(&self, waiters: usize) -> Moment {
         match waiters {
+            _ if !self.records.is_empty() => Moment::NEVER,
             0 => self.polled_at + IDLE_POLL,
             1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
             _ => Moment::NEVER,
@@ -124,16 +151,10 @@ impl Follower {
     fn start_scan(&mut self, may_resume: bool) {
         self.scanning_since = Some(Moment::now());
         self.rebuild_requested = false;
+        let accept = std::mem::take(&mut self.accept_requested);
         let (shared, mailbox) = (self.shared.clone(), self.mailbox.clone());
         let spawned = thread::Builder::new().name("scan".into()).spawn(move || {
-            let (settings, source) = (&shared.settings, &*shared.source);
-            let expected = shared.current.load().as_ref().map_or(0, |old| old.keys.filter.keys());
-            let result = without_panic(|| {
-                match may_resume.then(|| saved::resume(settings, source)).flatten() {
-                    Some(resumed) => Ok(resumed),
-                    None => build(settings, source, expected),
-                }
-            });
+            let result = without_panic(|| next_filter(&shared, may_resume, accept));
             mailbox.send(Message::Scanned(Box::new(result))).ok();
         });
         if let Err(error) = spawned {
@@ -159,8 +180,15 @@ impl Follower {
         (self.need, self.overlaps_scan, self.polled_at) =
             (Need::Routine, !built.is_resumed, Moment::NEVER);
         let old = self.shared.current.load_full();
-        let (generation, cursor) =
-            Generation::succeeding(old.as_deref(), built, self.shared.settings.rebuild_every);
+        let (generation, cursor) = Generation::succeeding(
+            old.as_deref(),
+            built,
+            &self.shared.settings,
+            self.scribe.as_ref(),
+        );
+        if let (Some(scribe), Some(history)) = (&mut self.scribe, &generation.history) {
+            scribe.note_export(history.covers);
+        }
         self.shared.current.store(Some(Arc::new(generation)));
         self.cursor = Some(cursor);
     }
@@ -169,9 +197,16 @@ impl Follower {
     fn barrier(&mut self, waiters: &mut Vec<Waiter>) {
         waiters.retain(|waiter| !waiter.reply.is_closed());
         (self.polled_at, self.last_batch) = (Moment::now(), waiters.len());
-        let Some(generation) = self.shared.current.load_full() else { return waiters.clear() };
+        let started = self.polled_at;
+        self.shared.busy_since.set(started);
+        let obstacle = self.exchange_writes();
+        let generation = self.shared.current.load_full();
         let keys: Vec<&str> = waiters.iter().map(|waiter| waiter.key.as_str()).collect();
-        let progress = self.catch_up(&generation, &keys);
+        let progress = generation
+            .as_ref()
+            .and_then(|generation| self.catch_up(generation, &keys, started, obstacle));
+        self.shared.busy_since.set(Moment::NEVER);
+        let Some(generation) = generation else { return waiters.clear() };
         for Waiter { key, reply } in waiters.drain(..) {
             // Databases fold the case of ASCII as we do, but not of all other letters.
             let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
@@ -182,17 +217,34 @@ impl Follower {
         }
     }
 
-    fn catch_up(&mut self, generation: &Generation, waiting: &[&str]) -> Option<Progress> {
+    /// Says why the ledger may lack a write, if it may.
+    fn exchange_writes(&mut self) -> Option<String> {
+        let (entries, replies): (Vec<_>, Vec<_>) = self.records.drain(..).unzip();
+        let scribe = self.scribe.as_mut()?;
+        let result = without_panic(|| scribe.exchange(&entries.concat()));
+        for reply in replies {
+            reply.send(result.is_ok()).ok();
+        }
+        result.unwrap_or_else(|error| Some(format!("{error:#}")))
+    }
+
+    fn catch_up(
+        &mut self,
+        generation: &Generation,
+        waiting: &[&str],
+        started: Moment,
+        obstacle: Option<String>,
+    ) -> Option<Progress> {
         let cursor = self.cursor.as_mut()?;
         let (keys, mut removed) = (&generation.keys, Vec::new());
         let mut apply = |change: Change| match change {
             Change::Added(key) => keys.insert(key),
             Change::Removed(key) => removed.push(keys.admit(key)),
         };
-        let started = Moment::now();
-        self.shared.busy_since.set(started);
         let progress = without_panic(|| cursor.catch_up(waiting, &mut apply));
-        self.shared.busy_since.set(Moment::NEVER);
+        let progress = progress.and_then(|progress| {
+            obstacle.map_or(Ok(progress), |cause| Err(Error::Unavailable(cause)))
+        });
 
         let settings = &self.shared.settings;
         match &progress {
@@ -209,9 +261,9 @@ impl Follower {
             }
             Err(Error::Unavailable(_)) => {}
             Err(Error::Setup(_) | Error::Lost(_)) => {
-                // Without a change log, no scan is due until somebody needs it: it would only be
-                // in the writers' way.
-                if !waiting.is_empty() || cursor.position().is_some() {
+                // A database without a change log is not scanned until somebody needs it, as
+                // that would only be in the writers' way.
+                if !waiting.is_empty() || cursor.position().is_some() || settings.is_export {
                     self.need = Need::Urgent;
                 }
                 generation.lost.store(true, Relaxed);
@@ -220,12 +272,12 @@ impl Follower {
             }
         }
         let mut health = self.shared.health.lock();
-        match &progress {
-            Err(error) => health.fell_behind(&settings.name, error.to_string()),
-            Ok(_) if generation.knows_replaced_files() => health.caught_up(),
-            Ok(_) => health.fell_behind(&settings.name, REPLACED_UNREAD.into()),
+        match (&progress, generation.defect()) {
+            (Err(error), _) => health.fell_behind(&settings.name, error.to_string()),
+            (Ok(_), Some(defect)) => health.fell_behind(&settings.name, defect.into()),
+            (Ok(_), None) => health.caught_up(),
         }
-        if self.need < Need::Urgent && settings.has_outgrown(&keys.filter) {
+        if self.need < Need::Urgent && !settings.is_export && settings.has_outgrown(&keys.filter) {
             self.need = Need::Urgent;
         }
         progress.ok()
@@ -238,6 +290,19 @@ impl Follower {
             self.saver.save_if_due(&self.shared, generation, &**cursor, is_last);
         }
     }
+}
+
+fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built> {
+    let (settings, source, old) = (&shared.settings, &*shared.source, shared.current.load_full());
+    if settings.is_export {
+        let previous = old.and_then(|old| Some((old.keys.clone(), old.history.clone()?)));
+        return export::absorb(settings, source, previous, accept);
+    }
+    let expected_keys = old.map_or(0, |old| old.keys.filter.keys());
+    may_resume
+        .then(|| saved::resume(settings, source))
+        .flatten()
+        .map_or_else(|| build(settings, source, expected_keys), Ok)
 }
 
 /// A bug in a source must end in forwarding and a new scan, not in a dead thread.

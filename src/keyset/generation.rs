@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use parking_lot::RwLock;
+
 use super::build::Built;
-use super::{Lookup, Proof};
-use crate::clock::{AtomicMoment, Moment};
+use super::export::History;
+use super::{Lookup, Proof, Settings};
+use crate::clock::{AtomicMoment, Moment, Time};
 use crate::keyfilter::KeyFilter;
+use crate::ledger::{Ledger, Scribe};
 use crate::source::{Cursor, Witness};
 
 const MAX_RETAINED: usize = 4;
@@ -19,16 +23,38 @@ pub(super) struct Generation {
     /// By the calendar. For a saved filter, this was before the process began.
     pub scanned_on: SystemTime,
     origin: u64,
+    pub history: Option<History>,
+    writes: Option<Writes>,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
-    witness: Option<Arc<dyn Witness>>,
+    /// All must agree. Without any, only the follower can run a barrier.
+    witnesses: Vec<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
     /// The follower has been told that this loss costs forwards.
     pub missed: AtomicBool,
 }
 
-/// A file that was replaced. A service may still have it open.
+/// What a snapshot set knows beyond its export.
+struct Writes {
+    ledger: Arc<RwLock<Ledger>>,
+    covered: Time,
+    expires: Moment,
+}
+
+impl Writes {
+    /// Under one lock, so that a write that closes meanwhile is seen in one state or the other.
+    fn test(&self, key: &str) -> Test {
+        let ledger = self.ledger.read();
+        match (ledger.has_key(key), ledger.has_doubt_after(self.covered)) {
+            (true, _) => Test::Maybe,
+            (false, true) => Test::OpenWrite,
+            (false, false) => Test::No,
+        }
+    }
+}
+
+/// Earlier exports, or a database file that was replaced while the service may have it open.
 #[derive(Clone)]
 struct Retained {
     /// Nothing, if it held keys that we never read.
@@ -40,6 +66,7 @@ struct Retained {
 pub(super) enum Test {
     Ambiguous,
     Maybe,
+    OpenWrite,
     No,
 }
 
@@ -48,43 +75,66 @@ impl Generation {
     pub fn succeeding(
         old: Option<&Self>,
         built: Built,
-        retain_for: Duration,
+        settings: &Settings,
+        scribe: Option<&Scribe>,
     ) -> (Self, Box<dyn Cursor>) {
-        let Built { keys, scan, started, started_on, .. } = built;
+        let Built { keys, scan, started, started_on, history, .. } = built;
         let current_at = AtomicMoment::default();
-        current_at.set(if scan.gapless { started } else { Moment::NEVER });
-        let mut retained = Vec::new();
-        if let Some(old) = old {
-            retained.extend(
-                old.retained.iter().filter(|file| started < file.since + retain_for).cloned(),
-            );
-            if scan.origin != old.origin {
-                let is_whole = old.witness.as_ref().is_none_or(|witness| witness.ended_unchanged());
-                retained.truncate(MAX_RETAINED - 1);
-                retained
-                    .push(Retained { keys: is_whole.then(|| old.keys.clone()), since: started });
-            }
-        }
+        current_at.set(if scan.gapless && scribe.is_none() { started } else { Moment::NEVER });
+        let retained = match (&history, old) {
+            (Some(history), _) => history
+                .older
+                .iter()
+                .map(|older| Retained { keys: older.keys.clone(), since: started })
+                .collect(),
+            (None, Some(old)) => old.replaced_files(scan.origin, started, settings.rebuild_every),
+            (None, None) => Vec::new(),
+        };
+        let writes = settings.snapshot.as_ref().zip(scribe).zip(history.as_ref()).map(
+            |((snapshot, scribe), history)| Writes {
+                ledger: scribe.ledger(),
+                covered: history.covers,
+                expires: Moment::now() + snapshot.max_age - Time::now().since(history.modified),
+            },
+        );
+        let witnesses = [scan.cursor.witness()].into_iter().chain(scribe.map(Scribe::witness));
         let generation = Self {
-            keys: Arc::new(keys),
+            keys,
             retained,
             scanned_at: started,
             scanned_on: started_on,
             origin: scan.origin,
+            history,
+            writes,
             current_at,
-            witness: scan.cursor.witness(),
+            witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
         };
         (generation, scan.cursor)
     }
 
+    fn replaced_files(&self, origin: u64, now: Moment, retain_for: Duration) -> Vec<Retained> {
+        let mut retained: Vec<_> =
+            self.retained.iter().filter(|file| now < file.since + retain_for).cloned().collect();
+        if origin != self.origin {
+            let is_whole = self.witnesses.iter().all(|witness| witness.ended_unchanged());
+            retained.truncate(MAX_RETAINED - 1);
+            retained.push(Retained { keys: is_whole.then(|| self.keys.clone()), since: now });
+        }
+        retained
+    }
+
     pub fn test(&self, key: &str) -> Test {
         let mut retained =
             self.retained.iter().flat_map(|old| &old.keys).map(|keys| test(keys, key));
-        match test(&self.keys, key) {
+        let test = match test(&self.keys, key) {
             Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
             test => test,
+        };
+        match &self.writes {
+            Some(writes) if test == Test::No => writes.test(key),
+            _ => test,
         }
     }
 
@@ -92,15 +142,29 @@ impl Generation {
         match test {
             Test::Ambiguous => Lookup::Ambiguous,
             Test::Maybe => Lookup::Maybe,
-            Test::No if is_current && self.knows_replaced_files() => {
+            Test::OpenWrite => Lookup::OpenWrite,
+            Test::No if is_current && self.defect().is_none() => {
                 Lookup::Missing(Proof { scanned_at: self.scanned_at })
             }
             Test::No => Lookup::Stale,
         }
     }
 
-    pub fn knows_replaced_files(&self) -> bool {
-        self.retained.iter().all(|old| old.keys.is_some())
+    /// Why no barrier can make this generation's "no" safe.
+    pub fn defect(&self) -> Option<&'static str> {
+        match self.retained.iter().any(|old| old.keys.is_none()) {
+            true if self.history.is_some() => Some(
+                "a saved filter of earlier exports is missing; accept the export if it is complete",
+            ),
+            true => Some(
+                "the file was replaced before its last keys were read, and the service may still have it open; \
+                 misses are forwarded for one rebuild_every",
+            ),
+            false if self.writes.as_ref().is_some_and(|writes| Moment::now() > writes.expires) => {
+                Some("the export is older than max_age")
+            }
+            false => None,
+        }
     }
 
     pub fn is_current_after(&self, moment: Moment) -> bool {
@@ -113,9 +177,10 @@ impl Generation {
 
     /// Whether the source is unchanged right now, if that can be seen at a glance.
     pub fn ask_witness(&self) -> bool {
-        let Some(witness) = self.witness.as_ref().filter(|_| !self.is_lost()) else { return false };
         let started = Moment::now();
-        let unchanged = witness.is_unchanged();
+        let unchanged = !self.is_lost()
+            && !self.witnesses.is_empty()
+            && self.witnesses.iter().all(|witness| witness.is_unchanged());
         if unchanged {
             self.current_at.advance(started);
         }

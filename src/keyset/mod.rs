@@ -3,28 +3,31 @@
 //! Requests read the current [`Generation`]. One follower thread per set writes it.
 
 mod build;
+mod export;
 mod follower;
 mod generation;
 mod saved;
 mod schedule;
 mod status;
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
 use crate::clock::{AtomicMoment, Moment};
 use crate::filter::Kind;
 use crate::key::Match;
+use crate::ledger::{Entry, Ledger, Redis, Scribe};
 use crate::source::Source;
 use follower::{Follower, Message, Waiter};
 use generation::{Generation, Test};
 use status::Health;
-pub use status::{FilterStatus, SetStatus, State, Tally};
+pub use status::{ExportStatus, FilterStatus, SetStatus, State, Tally};
 
 /// A miss waits this long for the source, and is then forwarded.
 const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
@@ -40,7 +43,25 @@ pub struct Settings {
     pub max_memory: u64,
     pub rebuild_every: Duration,
     pub max_staleness: Duration,
-    pub state_dir: std::path::PathBuf,
+    pub state_dir: PathBuf,
+    /// Whether the source is an export or a list, which may be incomplete without showing it.
+    pub is_export: bool,
+    /// Present if the source lags behind the service.
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub max_age: Duration,
+    /// How much older an export's contents may be than its time of modification.
+    pub export_lag: Duration,
+    pub redis: Option<Redis>,
+}
+
+impl Settings {
+    fn state_file(&self, extension: &str) -> PathBuf {
+        self.state_dir.join(format!("{}.{extension}", self.name))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +72,8 @@ pub enum Lookup {
     Maybe,
     /// The filter lacks the key, but may be behind the source.
     Stale,
+    /// The filter lacks the key, but a write through the proxy may create it.
+    OpenWrite,
     Missing(Proof),
 }
 
@@ -86,11 +109,17 @@ struct Shared {
     busy_since: AtomicMoment,
     health: Mutex<Health>,
     tally: Tally,
+    /// Empty, unless this is a snapshot set.
+    ledger: Arc<RwLock<Ledger>>,
 }
 
 impl KeySet {
     /// Returns at once; until the first scan ends, lookups say [`Lookup::NoFilter`].
-    pub fn start(settings: Settings, source: Box<dyn Source>) -> std::io::Result<Self> {
+    pub fn start(settings: Settings, source: Box<dyn Source>) -> anyhow::Result<Self> {
+        let open = |snapshot: &Snapshot| {
+            Scribe::open(settings.state_file("journal"), snapshot.redis.as_ref(), &settings.name)
+        };
+        let scribe = settings.snapshot.as_ref().map(open).transpose()?;
         let shared = Arc::new(Shared {
             settings,
             source,
@@ -98,8 +127,9 @@ impl KeySet {
             busy_since: AtomicMoment::default(),
             health: Mutex::default(),
             tally: Tally::default(),
+            ledger: scribe.as_ref().map(Scribe::ledger).unwrap_or_default(),
         });
-        Ok(Self { follower: Follower::spawn(shared.clone())?, shared })
+        Ok(Self { follower: Follower::spawn(shared.clone(), scribe)?, shared })
     }
 
     pub fn name(&self) -> &str {
@@ -130,7 +160,42 @@ impl KeySet {
     }
 
     pub fn request_rebuild(&self) {
-        self.follower.send(Message::Rebuild).ok();
+        self.follower.send(Message::Rebuild { accept: false }).ok();
+    }
+
+    /// The operator says that the current export is complete, so the keys of earlier ones can go.
+    pub fn accept_export(&self) {
+        self.follower.send(Message::Rebuild { accept: true }).ok();
+    }
+
+    /// Says whether the entries are on disk and known to every replica. They are sent off at once.
+    pub fn record(&self, entries: Vec<Entry>) -> impl Future<Output = bool> + use<> {
+        let (reply, recorded) = oneshot::channel();
+        self.follower.send(Message::Record(entries, reply)).ok();
+        async { recorded.await.unwrap_or(false) }
+    }
+
+    pub fn read_ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
+        read(&self.shared.ledger.read())
+    }
+
+    /// Entries are dated this far ahead, so that one can stand for the like writes that follow.
+    pub fn slack(&self) -> Duration {
+        self.shared
+            .settings
+            .snapshot
+            .as_ref()
+            .map_or(Duration::ZERO, |snapshot| snapshot.export_lag / 16)
+    }
+
+    pub fn dismiss_doubts(&self, is_harmless: impl Fn(&str) -> bool) {
+        drop(self.record(self.read_ledger(|ledger| ledger.dismissals(is_harmless))));
+    }
+
+    /// The operator says that no write so far has created a key that the set lacks.
+    pub fn dismiss_all_doubts(&self) {
+        self.follower.send(Message::StopWaitingForReplicas).ok();
+        self.dismiss_doubts(|_| true);
     }
 
     /// Writes the filter to `state_dir`, if a later process could use it.
@@ -152,7 +217,8 @@ impl KeySet {
         // declared current.
         let is_current = is_current(generation);
         match generation.test(key) {
-            Test::No if !is_current && !generation.is_lost() => None,
+            // Another replica's write may have ended since we last heard.
+            Test::No | Test::OpenWrite if !is_current && !generation.is_lost() => None,
             Test::No if !is_current && !generation.missed.swap(true, Relaxed) => {
                 self.follower.send(Message::Missed).ok();
                 Some(Lookup::Stale)

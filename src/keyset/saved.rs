@@ -1,9 +1,8 @@
 //! The filter in `state_dir`, which spares a restart its scan.
 
-use std::fs::DirBuilder;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
@@ -13,54 +12,111 @@ use tempfile::NamedTempFile;
 use tracing::{info, warn};
 
 use super::build::Built;
+use super::export::{History, Older};
 use super::generation::Generation;
 use super::{Settings, Shared};
 use crate::clock::Moment;
 use crate::keyfilter::{FileError, KeyFilter};
 use crate::source::{Cursor, Source};
+use crate::state;
 
 const SAVE_EVERY: Duration = Duration::from_secs(60);
 
 /// Kept in the filter file's note.
 #[derive(Serialize, Deserialize)]
-struct Note {
-    source: String,
-    false_positive_rate: f64,
-    #[serde(with = "humantime_serde")]
-    scanned: SystemTime,
-    /// The filter holds exactly the changes up to here.
-    position: serde_json::Value,
+#[serde(rename_all = "snake_case")]
+enum Note {
+    Database {
+        source: String,
+        #[serde(with = "humantime_serde")]
+        scanned: SystemTime,
+        /// The filter holds exactly the changes up to here.
+        position: serde_json::Value,
+    },
+    Export(History),
+    /// One of an export's older filters.
+    Older,
 }
 
-fn path(settings: &Settings) -> PathBuf {
-    settings.state_dir.join(format!("{}.filter", settings.name))
+fn load(path: &Path) -> Option<(Arc<KeyFilter>, Note)> {
+    let read = || {
+        let (keys, note) = KeyFilter::load(path)?;
+        Ok((
+            Arc::new(keys),
+            serde_json::from_str(&note)
+                .map_err(|_| FileError::Damaged("its note cannot be read"))?,
+        ))
+    };
+    let report = |error: &FileError| {
+        if !matches!(error, FileError::Io(error) if error.kind() == ErrorKind::NotFound) {
+            let set_aside = std::fs::rename(path, path.with_extension("damaged")).is_ok();
+            warn!(file = %path.display(), %error, set_aside, "cannot use the saved filter");
+        }
+    };
+    read().inspect_err(report).ok()
+}
+
+fn draft(path: &Path, keys: &KeyFilter, note: &Note) -> Result<NamedTempFile> {
+    let file = state::draft(path)?;
+    keys.write_to(&file, &serde_json::to_string(note)?)?;
+    Ok(file)
 }
 
 /// Whether the source's history since is unbroken, its first barrier will show.
 pub(super) fn resume(settings: &Settings, source: &dyn Source) -> Option<Built> {
-    let (set, path) = (&settings.name, path(settings));
-    let (keys, note) = match KeyFilter::load(&path) {
-        Ok(loaded) => loaded,
-        Err(FileError::Io(error)) if error.kind() == ErrorKind::NotFound => return None,
-        Err(error) => {
-            let is_damaged = matches!(error, FileError::Damaged(_) | FileError::NotAFilter);
-            let set_aside =
-                is_damaged && std::fs::rename(&path, path.with_extension("damaged")).is_ok();
-            warn!(set, file = %path.display(), %error, set_aside, "cannot use the saved filter");
-            return None;
-        }
+    let (keys, Note::Database { source: saved_source, scanned, position }) =
+        load(&settings.state_file("filter"))?
+    else {
+        return None;
     };
     let resume = || -> Result<Built> {
-        let note: Note = serde_json::from_str(&note)?;
-        let is_as_configured = note.source == source.describe()
-            && note.false_positive_rate == settings.false_positive_rate
-            && settings.allows(&keys);
-        ensure!(is_as_configured, "the set's settings have changed");
-        let mut scan = source.resume(note.position)?;
+        ensure!(
+            saved_source == source.describe() && settings.allows(&keys),
+            "the set's settings have changed"
+        );
+        let mut scan = source.resume(position)?;
         scan.gapless = false;
-        Ok(Built { keys, scan, started: Moment::now(), started_on: note.scanned, is_resumed: true })
+        Ok(Built { is_resumed: true, ..Built::new(keys, scan, Moment::now(), scanned) })
     };
-    resume().inspect_err(|cause| info!(set, %cause, "not using the saved filter")).ok()
+    resume()
+        .inspect_err(|cause| info!(set = settings.name, %cause, "not using the saved filter"))
+        .ok()
+}
+
+fn older_file(settings: &Settings, older: &Older) -> std::path::PathBuf {
+    settings.state_file(&format!("{}.older", older.since.0))
+}
+
+/// Exports are only ever added to, so what was saved is good whatever has happened since.
+pub(super) fn load_export(settings: &Settings) -> Option<(Arc<KeyFilter>, History)> {
+    let (keys, Note::Export(mut history)) = load(&settings.state_file("filter"))? else {
+        return None;
+    };
+    for older in &mut history.older {
+        older.keys = load(&older_file(settings, older)).map(|(keys, _)| keys);
+    }
+    Some((keys, history))
+}
+
+pub(super) fn save_export(settings: &Settings, keys: &KeyFilter, history: &History) -> Result<()> {
+    let save = |path: &Path, keys, note| {
+        Ok::<_, anyhow::Error>(state::commit(draft(path, keys, &note)?, path)?)
+    };
+    let wanted: Vec<_> = history.older.iter().map(|older| older_file(settings, older)).collect();
+    for (older, path) in history.older.iter().zip(&wanted).filter(|(_, path)| !path.exists()) {
+        older.keys.iter().try_for_each(|keys| save(path, keys, Note::Older))?;
+    }
+    save(&settings.state_file("filter"), keys, Note::Export(history.clone()))?;
+    for file in std::fs::read_dir(&settings.state_dir)?.flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        if name.starts_with(&format!("{}.", settings.name))
+            && name.ends_with(".older")
+            && !wanted.contains(&file.path())
+        {
+            std::fs::remove_file(file.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Saves after each scan, then at intervals while the source moves, and at the end.
@@ -97,16 +153,15 @@ impl Saver {
             cursor.position().filter(|position| self.position.as_ref() != Some(position))
         {
             self.position = Some(position.clone());
-            let (set, path, draft) = (
-                shared.settings.name.clone(),
-                path(&shared.settings),
-                draft(shared, generation, position),
-            );
+            let (set, path) = (shared.settings.name.clone(), shared.settings.state_file("filter"));
+            let note = Note::Database {
+                source: shared.source.describe(),
+                scanned: generation.scanned_on,
+                position,
+            };
+            let draft = draft(&path, &generation.keys, &note);
             let commit = move || {
-                let committed = draft.and_then(|file| {
-                    file.as_file().sync_all()?;
-                    Ok(file.persist(&path).map(drop)?)
-                });
+                let committed = draft.and_then(|file| Ok(state::commit(file, &path)?));
                 committed.unwrap_or_else(
                     |error| warn!(set, file = %path.display(), %error, "cannot save the filter"),
                 );
@@ -122,23 +177,4 @@ impl Saver {
     fn finish_commit(&mut self) {
         self.committing.take().map(JoinHandle::join);
     }
-}
-
-fn draft(
-    shared: &Shared,
-    generation: &Generation,
-    position: serde_json::Value,
-) -> Result<NamedTempFile> {
-    let (source, false_positive_rate) =
-        (shared.source.describe(), shared.settings.false_positive_rate);
-    let note = Note { source, false_positive_rate, scanned: generation.scanned_on, position };
-    let file = temporary_file(&shared.settings.state_dir)?;
-    generation.keys.write_to(&file, &serde_json::to_string(&note)?)?;
-    Ok(file)
-}
-
-/// Only its owner can read the file, and the folder if that is new.
-fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    NamedTempFile::new_in(folder)
 }

@@ -7,9 +7,12 @@ use tracing::{info, warn};
 
 use super::Shared;
 use super::build::Built;
+use super::export::History;
+use crate::clock::Time;
 use crate::counter::Counter;
 use crate::filter::Kind;
 use crate::key::Match;
+use crate::ledger::{Doubt, Ledger};
 use crate::source::{Method, Tracking};
 
 /// How the filter's answers compared with the service's, for plain requests.
@@ -61,8 +64,8 @@ impl Health {
     }
 
     pub(super) fn fell_behind(&mut self, set: &str, cause: String) {
-        let is_routine =
-            self.tracking.as_ref().is_some_and(|tracking| tracking.method == Method::Rescan);
+        let is_routine = cause.ends_with("has changed")
+            && self.tracking.as_ref().is_some_and(|tracking| tracking.method == Method::Rescan);
         if self.stale_because.is_none() && !is_routine {
             warn!(set, cause, "forwarding misses");
         }
@@ -97,6 +100,48 @@ pub struct SetStatus {
     pub tally: Tally,
     pub target_false_positive_ratio: f64,
     pub filter: Option<FilterStatus>,
+    pub export: Option<ExportStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ExportStatus {
+    pub keys: u64,
+    pub most_keys: u64,
+    /// The export is much smaller than an earlier one, whose keys are kept until it is accepted.
+    pub is_shrunk: bool,
+    pub age_seconds: f64,
+    pub older_filters: usize,
+    /// Keys that were written through the proxy.
+    pub learned_keys: usize,
+    /// The latest writes that keep the set from answering.
+    pub unsettled_writes: Vec<UnsettledWrite>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct UnsettledWrite {
+    pub request: String,
+    pub is_open: bool,
+    pub advice: Option<String>,
+}
+
+impl ExportStatus {
+    fn of(history: &History, ledger: &Ledger) -> Self {
+        const MAX_LISTED: usize = 20;
+        let unsettled = ledger.doubts_after(history.covers).into_iter().take(MAX_LISTED).map(|Doubt { request, is_open }| {
+            let rule = request.split_once(" /").filter(|_| !is_open).map(|(method, path)| format!("{{ method: {method}, path: {:?}", format!("/{path}")));
+            let advice = rule.map(|rule| format!("under writes:, add {rule}, harmless: true }}, or {rule}, key: ... }} if it creates keys"));
+            UnsettledWrite { request, is_open, advice }
+        });
+        Self {
+            keys: history.latest_keys,
+            most_keys: history.most_keys,
+            is_shrunk: history.is_shrunk(),
+            age_seconds: Time::now().since(history.modified).as_secs_f64(),
+            older_filters: history.older.len(),
+            learned_keys: ledger.keys(),
+            unsettled_writes: unsettled.collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -116,7 +161,10 @@ pub struct FilterStatus {
 impl SetStatus {
     pub(super) fn of(shared: &Shared) -> Self {
         let (settings, health) = (&shared.settings, shared.health.lock().clone());
-        let filter = shared.current.load_full().map(|generation| {
+        let generation = shared.current.load_full();
+        let history = generation.as_ref().and_then(|generation| generation.history.as_ref());
+        let export = history.map(|history| ExportStatus::of(history, &shared.ledger.read()));
+        let filter = generation.map(|generation| {
             let filter = &generation.keys.filter;
             let (layout, keys, occupancy) = (filter.layout(), filter.keys(), filter.occupancy());
             let recommended = settings.ideal_layout(keys);
@@ -139,13 +187,18 @@ impl SetStatus {
             matching: settings.matching,
             state: match (&filter, &health.stale_because) {
                 (None, _) => State::Loading,
-                (Some(_), None) => State::Current,
-                (Some(_), Some(_)) => State::Stale,
+                (Some(_), None)
+                    if export.as_ref().is_none_or(|export| export.unsettled_writes.is_empty()) =>
+                {
+                    State::Current
+                }
+                (Some(_), _) => State::Stale,
             },
             health,
             tally: shared.tally.clone(),
             target_false_positive_ratio: settings.false_positive_rate,
             filter,
+            export,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Requests and responses as both lanes of the proxy present them.
 
+mod json;
 mod wire;
 
 use std::net::IpAddr;
 
 pub use httparse::Header;
+pub use json::{Members, json_values, pointer_steps};
 pub use wire::{Dialect, Wire};
 
 use crate::clock::Moment;
@@ -12,17 +14,32 @@ use crate::clock::Moment;
 /// Larger bodies are relayed but not studied.
 pub const MAX_STUDIED_BODY_BYTES: usize = 256 * 1024;
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub method: &'a str,
     /// The raw target, not decoded or normalised.
     pub target: &'a str,
     pub headers: &'a [Header<'a>],
+    /// Present if the gate asked for it, and it was small enough.
+    pub body: Option<&'a [u8]>,
     pub client: IpAddr,
     /// No earlier than the request's last byte, and than the response to the one before it.
     pub arrived: Moment,
 }
 
 impl<'a> Request<'a> {
+    /// A bare GET from this machine, that arrives now.
+    pub fn get(target: &'a str) -> Self {
+        Self {
+            method: "GET",
+            target,
+            headers: &[],
+            body: None,
+            client: [127, 0, 0, 1].into(),
+            arrived: Moment::now(),
+        }
+    }
+
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         values(self.headers, name).next()
     }
@@ -147,6 +164,5 @@ pub(crate) fn with_request<T>(
     let (method, target) = line.split_once(' ').unwrap();
     let headers: Vec<_> =
         headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
-    let client = [127, 0, 0, 1].into();
-    run(&Request { method, target, headers: &headers, client, arrived: Moment::NEVER })
+    run(&Request { method, headers: &headers, ..Request::get(target) })
 }

@@ -37,7 +37,10 @@ pub fn render(status: &Status) -> String {
     let routed = status.routes.iter().flat_map(|route| {
         route.requests.iter().map(|(reason, count)| (route.name.as_str(), *reason, *count))
     });
-    for (route, reason, count) in routed.chain([("", Reason::NoRoute, status.unrouted)]) {
+    for (route, reason, count) in routed.chain([
+        ("", Reason::NoRoute, status.unrouted),
+        ("", Reason::Unrecorded, status.unrecorded),
+    ]) {
         let labels = [("route", route), ("outcome", reason.outcome()), ("reason", reason.label())];
         page.sample(&labels, count as f64);
     }

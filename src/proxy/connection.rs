@@ -113,6 +113,7 @@ impl Connection {
                         method,
                         target,
                         headers,
+                        body: None,
                         client: self.client,
                         arrived: self.arrived,
                     };

@@ -26,6 +26,7 @@ struct Forwarding<'a, C> {
     site: &'a Site,
     incoming: &'a Incoming<'a>,
     client: &'a mut C,
+    sends: usize,
 }
 
 /// A response whose head has been written to the client's wire.
@@ -42,27 +43,26 @@ pub(super) async fn forward(
     ticket: Ticket<'_>,
     client: &mut impl Client,
 ) -> io::Result<Ending> {
-    let mut forwarding = Forwarding { worker, site, incoming, client };
+    let mut forwarding = Forwarding { worker, site, incoming, client, sends: 0 };
     let (backend, mut link, mut reply) = match forwarding.ask(&ticket).await {
         Ok(answered) => answered,
-        Err(Failure::Service(error)) => {
-            debug!(%error, "the service gave no response");
-            let timed_out = error.kind() == io::ErrorKind::TimedOut;
-            return forwarding
-                .fail(if timed_out { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY })
-                .await;
+        Err(failure) => {
+            if forwarding.sends == 0 {
+                ticket.cancel();
+            }
+            return forwarding.fail(failure).await;
         }
-        Err(Failure::Client(_)) => return forwarding.fail(StatusCode::BAD_REQUEST).await,
     };
     let upgraded = reply.response.status == 101;
     let mut ticket = Some(ticket);
     if let Some(ticket) = ticket.take_if(|_| reply.response.content.is_none()) {
         ticket.finish(&incoming.request, &reply.response).await;
     }
-    forwarding.relay_body(&mut link, &mut reply).await?;
+    let client_error = forwarding.relay_body(&mut link, &mut reply).await?;
     if let Some(ticket) = ticket {
         ticket.finish(&incoming.request, &reply.response).await;
     }
+    client_error.map_or(Ok(()), Err)?;
     client.flush().await?;
     if reply.response.status < 300 {
         link.finish_sending(client, site.timeouts.upstream).await;
@@ -86,7 +86,7 @@ impl<C: Client> Forwarding<'_, C> {
         let Incoming { request, upload, .. } = self.incoming;
         let repeatable =
             *upload == Upload::None && matches!(request.method, "GET" | "HEAD" | "OPTIONS");
-        let (mut sends, mut last_error) = (0, None);
+        let mut last_error = None;
         for backend in self.site.upstreams.candidates() {
             // An idle link may turn out to be closed, which says nothing about a new one.
             let idle = backend.reuse(self.worker.index, repeatable, request.arrived);
@@ -101,13 +101,13 @@ impl<C: Client> Forwarding<'_, C> {
                         }
                     },
                 };
-                sends += 1;
+                self.sends += 1;
                 self.write_request(&mut link, &backend);
                 match self.read_head(&mut link, ticket).await {
                     Ok(reply) => return Ok((backend, link, reply)),
                     Err(Failure::Service(error))
                         if repeatable
-                            && sends < MAX_SENDS
+                            && self.sends < MAX_SENDS
                             && is_hang_up(&error)
                             && link.inbox.bytes.is_empty() =>
                     {
@@ -218,8 +218,13 @@ impl<C: Client> Forwarding<'_, C> {
         }))
     }
 
-    /// Leaves the last piece unsent.
-    async fn relay_body(&mut self, link: &mut Link, reply: &mut Reply) -> io::Result<()> {
+    /// Leaves the last piece unsent. Returns the error of a client that left on the way.
+    async fn relay_body(
+        &mut self,
+        link: &mut Link,
+        reply: &mut Reply,
+    ) -> io::Result<Option<io::Error>> {
+        let mut client_error = None;
         loop {
             let (piece, used) = reply.body.next(&link.inbox.bytes)?;
             match piece {
@@ -231,10 +236,17 @@ impl<C: Client> Forwarding<'_, C> {
                 Piece::End { trailers } => {
                     self.client.wire().end_body(trailers);
                     link.inbox.consume(used);
-                    return Ok(());
+                    return Ok(client_error);
                 }
                 Piece::NeedMore => {
-                    self.client.flush().await?;
+                    // The gate still needs the response, even if the client has left.
+                    if client_error.is_none() {
+                        client_error = self.client.flush().await.err();
+                    }
+                    if let Some(error) = client_error.take_if(|_| reply.response.content.is_none())
+                    {
+                        return Err(error);
+                    }
                     match link.receive(self.client, self.site.timeouts.upstream).await {
                         Ok(true) => {}
                         Ok(false) if reply.body == Body::UntilClose => reply.body = Body::Sized(0),
@@ -247,7 +259,18 @@ impl<C: Client> Forwarding<'_, C> {
         }
     }
 
-    async fn fail(&mut self, status: StatusCode) -> io::Result<Ending> {
+    async fn fail(&mut self, failure: Failure) -> io::Result<Ending> {
+        let status = match failure {
+            Failure::Client(_) => StatusCode::BAD_REQUEST,
+            Failure::Service(error) => {
+                debug!(%error, "the service gave no response");
+                if error.kind() == io::ErrorKind::TimedOut {
+                    StatusCode::GATEWAY_TIMEOUT
+                } else {
+                    StatusCode::BAD_GATEWAY
+                }
+            }
+        };
         let wire = self.client.wire();
         wire.closing |= self.incoming.upload != Upload::None;
         wire.error(status, self.incoming.request.is_head());

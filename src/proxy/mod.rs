@@ -35,6 +35,7 @@ pub struct Site {
     pub upstreams: Arc<Upstreams>,
     pub timeouts: Timeouts,
     pub limits: Limits,
+    pub admin_token: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

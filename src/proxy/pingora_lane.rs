@@ -135,6 +135,7 @@ impl SessionClient {
             method: head.method.as_str(),
             target,
             headers,
+            body: None,
             client,
             arrived: Moment::now(),
         };

@@ -6,6 +6,7 @@ mod reserved;
 mod router;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use arc_swap::ArcSwap;
 use foldhash::HashSet;
@@ -17,6 +18,7 @@ use crate::message::{Content, Request, is_simple_connection, list_items};
 pub use headers::{HeaderRules, Role};
 pub use pattern::Pattern;
 pub use router::Router;
+pub use writes::{Effect, Place, WriteRule, WriteRules, announced_keys};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]

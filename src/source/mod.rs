@@ -1,5 +1,7 @@
 //! Where keys come from, and how we learn that they have changed.
 
+mod file_state;
+pub mod list;
 pub mod mysql;
 pub mod postgres;
 mod selection;
@@ -10,6 +12,7 @@ mod tripwire;
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::key::StoredKey;
 pub use selection::{Column, Selection};
@@ -105,6 +108,11 @@ pub trait Source: Send + Sync {
     /// Reads every key. After an error, the keys read so far must not be used.
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan>;
 
+    /// False only if a scan would read what the last one did.
+    fn has_news(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Like a scan of no keys, whose cursor stands at an earlier [`Cursor::position`].
     /// Only its first `catch_up` proves that the history since is unbroken.
     fn resume(&self, _position: serde_json::Value) -> Result<Scan> {
@@ -127,10 +135,39 @@ pub struct Scan {
     pub cursor: Box<dyn Cursor>,
     /// Whether every key that existed throughout the scan was read, even if others changed.
     pub gapless: bool,
-    /// Whether the keys are declared to be numbers, which an empty table cannot show.
-    pub numeric: bool,
+    pub numbers: Numbers,
     /// Differs between two scans if the source was swapped for another.
     pub origin: u64,
+    /// When the source says that it was last written. Only an export's matters.
+    pub modified: SystemTime,
+}
+
+impl Scan {
+    pub fn new(cursor: impl Cursor + 'static) -> Self {
+        Self {
+            cursor: Box::new(cursor),
+            gapless: false,
+            numbers: Numbers::AsStored,
+            origin: 0,
+            modified: SystemTime::now(),
+        }
+    }
+}
+
+/// What a scan knows about its keys' type, beyond how each was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Numbers {
+    AsStored,
+    /// A column holds numbers, which an empty table cannot show.
+    Declared,
+    /// A list has no types, but every key in it was an integer.
+    Only,
+}
+
+impl Numbers {
+    fn declared_if(is_numeric: bool) -> Self {
+        if is_numeric { Self::Declared } else { Self::AsStored }
+    }
 }
 
 /// A position in one source's history.
@@ -166,5 +203,7 @@ pub trait Witness: Send + Sync {
     fn is_unchanged(&self) -> bool;
 
     /// For a file that has been replaced: whether it took no commit after the cursor's position.
-    fn ended_unchanged(&self) -> bool;
+    fn ended_unchanged(&self) -> bool {
+        false
+    }
 }

@@ -10,8 +10,8 @@ use mysql_async::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 use super::server::{KEEPALIVE, Session, TLS_ADVICE};
 use super::tracking::NoProbe;
 use super::{
-    Change, Column, Cursor, Error, Lookups, Progress, Result, Scan, Selection, ServerUrl, Source,
-    Tracking, text_of_blob,
+    Change, Column, Cursor, Error, Lookups, Numbers, Progress, Result, Scan, Selection, ServerUrl,
+    Source, Tracking, text_of_blob,
 };
 use crate::key::{Match, StoredKey};
 
@@ -46,10 +46,9 @@ impl Mysql {
             numeric: !numeric.contains(&false),
         };
         Ok(Scan {
-            cursor: Box::new(cursor),
             gapless: queries.len() == 1,
-            numeric: numeric.contains(&true),
-            origin: 0,
+            numbers: Numbers::declared_if(numeric.contains(&true)),
+            ..Scan::new(cursor)
         })
     }
 

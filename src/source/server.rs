@@ -36,7 +36,8 @@ impl ServerUrl {
             )
         };
         let mut url = Url::parse(text).with_context(example)?;
-        ensure!(schemes.contains(&url.scheme()), example());
+        // An unescaped slash in a password would move the rest of it into the path, which we print.
+        ensure!(schemes.contains(&url.scheme()) && !url.path().contains('@'), example());
         let (mut tls, mut authorities, mut others) = (None, None, Vec::new());
         for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {

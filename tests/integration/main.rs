@@ -4,6 +4,8 @@ mod answers;
 mod contract;
 mod forwarding;
 mod harness;
+mod lists;
 mod operating;
 mod servers;
+mod snapshots;
 mod sqlite;

@@ -90,6 +90,10 @@ fn the_postgres_log_prunes_itself_and_never_fails_a_write() {
     scene.await_answers();
     database.insert(&stored(1));
     scene.assert_finds(&stored(1));
+    database.execute(&format!("INSERT INTO {log} (xid, added, key) VALUES ('99999999', false, 'yes00000001'); ALTER TABLE users ADD note text"));
+    scene
+        .gate
+        .await_set("a restored log", |set| set["tracking"].to_string().contains("another cluster"));
     database.execute(&format!("DROP TABLE {log}; INSERT INTO users (name) VALUES ('yes00000002')"));
     scene.assert_finds(&stored(2));
     database.changelog("install");
@@ -199,7 +203,7 @@ fn integer_uuid_and_caseless_keys_are_probed() {
     database
         .execute("ALTER TABLE users ADD token uuid UNIQUE; CREATE INDEX ON users (upper(name))");
     let uuid = |number: usize| format!("ABCDEF00-0000-0000-0000-{number:012}");
-type Spelling<'a> = &'a dyn Fn(usize) -> String;
+    type Spelling<'a> = &'a dyn Fn(usize) -> String;
     let cases: [(&str, &str, Spelling); 3] = [
         ("id", "", &|number| number.to_string()),
         ("token", "", &|number| uuid(number).replace('-', "")),

@@ -9,16 +9,20 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::source::server::{KEEPALIVE, TLS_ADVICE};
 use crate::source::{Error, Result, ServerUrl};
 
-/// With `row_security` on, a policy would silently hide keys; off, it is an error.
-const SETTINGS: &str = "
-    SET row_security = off; SET lock_timeout = '2s'; SET jit = off;
-    SET default_transaction_isolation = 'read committed'";
+/// With `row_security` on, a policy would silently hide keys; off, it is an error. A barrier's plan
+/// must stay on indexes, however small a table is at first.
+///
+/// These are start-up options, since a `SET` would leak through a pooler into the service's sessions.
+const SETTINGS: &str = "-c row_security=off -c lock_timeout=2s -c statement_timeout=5s -c jit=off \
+    -c enable_seqscan=off -c plan_cache_mode=force_generic_plan -c default_transaction_isolation=read\\ committed";
+const POOLER: &str = "a pooler is in the way; connect to PostgreSQL itself";
 
 /// A crash can lose commits whose transaction ids are then used again. It resets the statistics.
 const SERVER_STATE: &str = "
     SELECT pg_is_in_recovery(),
            concat(extract(epoch FROM pg_postmaster_start_time()), ' ',
-                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver))";
+                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver)),
+           current_setting('row_security') = 'off'";
 
 pub struct Connection {
     pub client: Client,
@@ -31,25 +35,22 @@ impl Connection {
     pub async fn open(server: &ServerUrl) -> Result<Self> {
         let mut config: Config =
             server.url.as_str().parse().map_err(|error| Error::Setup(explain(&error)))?;
+        config.options(format!("{} {SETTINGS}", config.get_options().unwrap_or_default()));
         config.application_name("bloomgate").keepalives_idle(KEEPALIVE);
         config.ssl_mode(if server.tls { SslMode::Require } else { SslMode::Disable });
         let tls = server.tls_config().map_err(Error::unavailable)?;
         let (client, driver) = config.connect(MakeRustlsConnect::new(tls)).await?;
         tokio::spawn(driver);
-        client.batch_execute(SETTINGS).await?;
-        let state = client.query_one(SERVER_STATE, &[]).await?;
+        let state = client.query_typed_one(SERVER_STATE, &[]).await?;
+        if !state.get::<_, bool>(2) {
+            return Err(Error::Setup(POOLER.into()));
+        }
         if state.get(0) {
             return Err(Error::unavailable(
                 "the server is a standby, which lags behind commits; name the primary",
             ));
         }
         Ok(Self { client, epoch: state.get(1), statements: HashMap::new() })
-    }
-
-    /// For barriers, whose plans must stay on indexes however small a table is at first.
-    pub async fn prefer_indexes(&self) -> Result<()> {
-        const SETTINGS: &str = "SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan; SET statement_timeout = '5s'";
-        Ok(self.client.batch_execute(SETTINGS).await?)
     }
 
     pub async fn prepared(&mut self, query: &str) -> Result<Statement> {
@@ -82,6 +83,9 @@ impl From<tokio_postgres::Error> for Error {
         match error.code().map(|code| &code.code()[..2]) {
             // Bad credentials, database, schema, data, SQL or privileges; or a stale prepared query.
             Some("28" | "3D" | "3F" | "22" | "42" | "0A" | "25") => Self::Setup(message),
+            _ if message.contains("startup parameter") => {
+                Self::Setup(format!("{message}: {POOLER}"))
+            }
             None if message.contains("TLS") => {
                 Self::Unavailable(format!("{message}; {TLS_ADVICE}"))
             }

@@ -215,11 +215,7 @@ pub struct PostgresCursor {
 
 impl Cursor for PostgresCursor {
     fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress> {
-        let reconnect = async {
-            let connection = Connection::open(&self.server).await?;
-            connection.prefer_indexes().await.map(|()| connection)
-        };
-        self.session.ask(reconnect, async |connection| {
+        self.session.ask(Connection::open(&self.server), async |connection| {
             self.following.catch_up(connection, waiting, apply).await
         })
     }

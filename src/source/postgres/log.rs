@@ -34,24 +34,27 @@ BEGIN
     SELECT * FROM (VALUES (true, new_key), (false, old_key)) change (added, key) WHERE key IS NOT NULL
     RETURNING n
   ) SELECT max(n) FILTER (WHERE n % 512 = 0) INTO row_number FROM logged;
+  -- Pruning can conflict with other serializable transactions, so they do it seldom.
+  IF current_setting('transaction_isolation') = 'serializable' AND row_number % 32768 > 0 THEN RETURN NULL; END IF;
   IF row_number > {kept} AND pg_try_advisory_xact_lock(hashtextextended('{log}', 0)) THEN
     BEGIN
       DELETE FROM {log} WHERE n < row_number - {kept} AND ctid = ANY (ARRAY(
-        SELECT ctid FROM {log} WHERE xid < pg_snapshot_xmin(pg_current_snapshot()) ORDER BY xid LIMIT 2048));
+        SELECT ctid FROM {log} WHERE xid < pg_snapshot_xmin(pg_current_snapshot()) ORDER BY xid
+        LIMIT CASE WHEN row_number % 32768 = 0 THEN 65536 ELSE 2048 END));
     EXCEPTION WHEN OTHERS THEN NULL; -- a later write prunes instead
     END;
   END IF;
   RETURN NULL;
 END";
 
-/// The log is readable by exactly the roles that can read the column at this time.
+/// Unlogged, the table stays out of replication; a crash empties it, but needs a new scan anyway.
+/// It is readable by exactly the roles that can read the column at this time.
 const INSTALL: &str = "\
 CREATE SCHEMA IF NOT EXISTS bloomgate;
 GRANT USAGE ON SCHEMA bloomgate TO PUBLIC;
-CREATE TABLE {log} (
+CREATE UNLOGGED TABLE {log} (
   n bigint GENERATED ALWAYS AS IDENTITY, xid xid8 DEFAULT pg_current_xact_id(), added boolean, key text);
 CREATE INDEX ON {log} (xid);
-ALTER TABLE {log} REPLICA IDENTITY FULL;
 CREATE FUNCTION {log}_mark() RETURNS trigger LANGUAGE plpgsql
   SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body${mark}$body$;
 CREATE FUNCTION {log}_record() RETURNS trigger LANGUAGE plpgsql
@@ -134,6 +137,9 @@ impl Log<'_> {
             .await?;
         Ok(match (row.get(0), row.get(1)) {
             (None, _) => Health::Absent,
+            (Some(true), true) if self.is_from_elsewhere(connection).await? => {
+                Health::Faulty(format!("{} was restored from another cluster's dump", self.table()))
+            }
             (Some(true), true) => Health::Sound,
             (Some(false), _) => Health::Faulty(format!("this role may not read {}", self.table())),
             (_, false) => Health::Faulty(format!(
@@ -141,6 +147,15 @@ impl Log<'_> {
                 self.0
             )),
         })
+    }
+
+    /// Rows with transaction ids that are yet to come would be read again and again.
+    async fn is_from_elsewhere(&self, connection: &Connection) -> Result<bool> {
+        let query = format!(
+            "SELECT FROM {} WHERE xid >= pg_snapshot_xmax(pg_current_snapshot()) LIMIT 1",
+            self.table()
+        );
+        Ok(connection.client.query_opt(&query, &[]).await?.is_some())
     }
 
     /// Selects the rows that the snapshot in `$1` could not see.

@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 
 use super::selection::quote;
 use super::server::Session;
-use super::{Error, LogAction, Lookups, Result, Scan, Selection, ServerUrl, Source};
+use super::{Error, LogAction, Lookups, Numbers, Result, Scan, Selection, ServerUrl, Source};
 use crate::key::StoredKey;
 use connection::Connection;
 use cursor::{Following, Position, PostgresCursor};
@@ -40,11 +40,7 @@ impl Postgres {
         let mut session = Session::new()?;
         let (mut following, readings) =
             session.run(Connection::open(&self.server), async |connection| {
-                connection.prefer_indexes().await?;
-                connection
-                    .client
-                    .batch_execute("SET default_transaction_read_only = on; BEGIN READ ONLY")
-                    .await?;
+                connection.client.batch_execute("BEGIN READ ONLY").await?;
                 let readings = Reading::all(connection, &self.lookups.selection).await?;
                 let following = Following::choose(connection, &self.lookups, &readings).await?;
                 if let Some(sink) = &mut sink {
@@ -56,11 +52,11 @@ impl Postgres {
         if let Some(position) = position {
             following.resume_at(position)?;
         }
+        let scan = Scan::new(PostgresCursor { server: self.server.clone(), session, following });
         Ok(Scan {
-            cursor: Box::new(PostgresCursor { server: self.server.clone(), session, following }),
             gapless: readings.len() == 1,
-            numeric: readings.iter().any(Reading::is_numeric),
-            origin: 0,
+            numbers: Numbers::declared_if(readings.iter().any(Reading::is_numeric)),
+            ..scan
         })
     }
 }
@@ -101,9 +97,11 @@ impl Source for Postgres {
     }
 
     fn log_script(&self, action: LogAction) -> Result<String> {
-        self.lookups.selection.log_script("BEGIN;", |column| match action {
-            LogAction::Install => Log(column).installation(),
-            LogAction::Remove => Log(column).removal(),
+        self.lookups.selection.log_script("BEGIN;\nSET LOCAL lock_timeout = '2s';", |column| {
+            match action {
+                LogAction::Install => Log(column).installation(),
+                LogAction::Remove => Log(column).removal(),
+            }
         })
     }
 

@@ -13,7 +13,7 @@ use super::watch::Watch;
 use crate::source::tracking::NoProbe;
 use crate::source::{Change, Cursor, Error, Lookups, Method, Progress, Result, Tracking, Witness};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Position {
     /// A migration may drop triggers and put them back, or move rows without them.
     schema_version: i64,
@@ -34,6 +34,14 @@ pub struct Following {
 }
 
 impl Following {
+    pub fn by_rescan() -> Self {
+        Self {
+            way: Way::Rescan,
+            tracking: Tracking::by(Method::Rescan),
+            position: Position::default(),
+        }
+    }
+
     /// Must run within a transaction.
     pub fn choose(
         connection: &Connection,

@@ -1,6 +1,5 @@
 //! Opens a service's database for reading, without harm to the service.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::raw;
+use crate::source::file_state::FileState;
 use crate::source::{Error, Result};
 
 /// How long to wait for a writer to let go of the file.
@@ -18,35 +18,6 @@ pub struct Database {
     pub connection: Connection,
     /// The file as it was when we opened it.
     pub file: FileState,
-}
-
-/// What the file system says of a path. Shows a file that was renamed or copied over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileState {
-    device: u64,
-    pub inode: u64,
-    owner: u32,
-    size: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
-}
-
-impl FileState {
-    pub fn of(path: &Path) -> std::io::Result<Self> {
-        let metadata = path.metadata()?;
-        Ok(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            owner: metadata.uid(),
-            size: metadata.size(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        })
-    }
-
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
-    }
 }
 
 impl Database {

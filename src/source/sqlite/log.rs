@@ -78,8 +78,10 @@ impl Log {
     pub fn installation(&self) -> String {
         let definitions: String =
             self.objects().iter().map(|(_, definition)| format!("{definition};\n")).collect();
+        // A trigger on a column that does not exist would fail the service's writes. This fails first.
+        let (table, key) = (quote(&self.column.table), quote(&self.column.name));
         format!(
-            "{}{definitions}INSERT INTO {} (nonce) VALUES (random());\n",
+            "{}CREATE TABLE {1} AS SELECT t.{key} FROM {table} t LIMIT 0;\nDROP TABLE {1};\n{definitions}INSERT INTO {1} (nonce) VALUES (random());\n",
             self.removal(),
             self.name
         )

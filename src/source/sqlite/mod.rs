@@ -12,18 +12,21 @@ use std::path::PathBuf;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Error, LogAction, Lookups, Result, Scan, Source};
+use super::{Error, LogAction, Lookups, Numbers, Result, Scan, Source};
 use crate::key::StoredKey;
 use cursor::{Following, SqliteCursor};
 use database::{BRIEF_PATIENCE, Database, SCAN_PATIENCE};
 use log::Log;
 use probe::Probe;
 use scan::Plan;
-use watch::{Stamp, Watch};
+use watch::Stamp;
+pub use watch::Watch;
 
 pub struct Sqlite {
     pub path: PathBuf,
     pub lookups: Lookups,
+    /// An export is only ever read whole.
+    pub is_export: bool,
 }
 
 /// The database as one transaction saw it.
@@ -38,13 +41,16 @@ struct Opened {
 impl Sqlite {
     fn open(&self) -> Result<Opened> {
         let mut database = Database::open(&self.path, SCAN_PATIENCE)?;
-        let watch = Watch::open(&self.path, &database)?;
+        let watch = Watch::beside(&self.path, &database)?;
         let (stamp, (following, plans)) = watch.read(&mut database, |database| {
             let plans = Plan::all(database, &self.lookups.selection)?;
-            Ok((
-                Following::choose(&database.connection, &self.lookups, &plans, watch.is_wal())?,
-                plans,
-            ))
+            let following = match self.is_export {
+                true => Following::by_rescan(),
+                false => {
+                    Following::choose(&database.connection, &self.lookups, &plans, watch.is_wal())?
+                }
+            };
+            Ok((following, plans))
         })?;
         Ok(Opened { database, watch, stamp, plans, following })
     }
@@ -55,8 +61,9 @@ impl Opened {
         Ok(Scan {
             // A key can move from a table that is yet to be read to one that has been.
             gapless: matches!(self.plans[..], [Plan { gapless: true, .. }]),
-            numeric: self.plans.iter().any(|plan| plan.numeric),
+            numbers: Numbers::declared_if(self.plans.iter().any(|plan| plan.numeric)),
             origin: self.database.file.inode,
+            modified: self.database.file.modified,
             cursor: Box::new(SqliteCursor::new(self.database, self.watch, self.following)?),
         })
     }
@@ -76,6 +83,9 @@ impl Source for Sqlite {
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
         let mut opened = self.open()?;
         opened.watch.accept(opened.stamp);
+        if opened.following.has_log() {
+            opened.plans.iter_mut().for_each(Plan::leave_no_gap);
+        }
         opened.plans.iter().try_for_each(|plan| plan.run(&mut opened.database, sink))?;
         opened.into_scan()
     }

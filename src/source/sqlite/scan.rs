@@ -33,19 +33,17 @@ const UNSTEADY_FUNCTIONS: [&str; 12] = [
 ];
 
 pub struct Plan {
-    steps: Steps,
+    query: String,
+    pieces: Option<Pieces>,
     pub gapless: bool,
     pub numeric: bool,
 }
 
-enum Steps {
-    /// Each query yields the key, and last the value that it is ordered by.
-    InPieces {
-        first: String,
-        ties: String,
-        next: String,
-    },
-    AtOnce(String),
+/// Each query yields the key, and last the value that it is ordered by.
+struct Pieces {
+    first: String,
+    ties: String,
+    next: String,
 }
 
 impl Plan {
@@ -80,7 +78,7 @@ impl Plan {
         };
         let numeric =
             column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
-        Ok(Self { steps: Steps::AtOnce(query.into()), gapless: true, numeric })
+        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric })
     }
 
     fn for_column(connection: &mut Connection, column: &Column) -> Result<Self> {
@@ -103,24 +101,30 @@ impl Plan {
                 format!("SELECT {columns} FROM {table} WHERE {order} {condition} ORDER BY {order}")
             };
             if uses_index(connection, &select("> ?1")) {
-                let steps = Steps::InPieces {
+                let pieces = Pieces {
                     first: select("IS NOT NULL"),
                     ties: select("= ?1"),
                     next: select("> ?1"),
                 };
-                return Ok(Self { steps, gapless, ..whole });
+                return Ok(Self { pieces: Some(pieces), gapless, ..whole });
             }
         }
         Ok(whole)
     }
 
+    /// In row order, a row can move behind the scan without its key changing, or being logged.
+    pub fn leave_no_gap(&mut self) {
+        self.pieces.take_if(|_| !self.gapless);
+        self.gapless = true;
+    }
+
     pub fn run(&self, database: &mut Database, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
         let connection = &mut database.connection;
-        match &self.steps {
-            Steps::AtOnce(query) => raw::giving_way_to_writers(connection, |connection| {
-                read_piece(connection.prepare(query)?.query([])?, None, sink).map(drop)
+        match &self.pieces {
+            None => raw::giving_way_to_writers(connection, |connection| {
+                read_piece(connection.prepare(&self.query)?.query([])?, None, sink).map(drop)
             })?,
-            Steps::InPieces { first, ties, next } => {
+            Some(Pieces { first, ties, next }) => {
                 let mut position: Option<Position> = None;
                 loop {
                     let transaction = connection.unchecked_transaction()?;

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use super::database::{Database, FileState, SCAN_PATIENCE};
+use super::database::{Database, SCAN_PATIENCE};
 use super::raw::{self, FileHeader, WalHeader};
+use crate::source::file_state::FileState;
 use crate::source::tripwire::Tripwire;
 use crate::source::{Error, Result, Witness};
 
@@ -44,11 +45,16 @@ struct State {
 
 impl Watch {
     /// Watches the file that `reader` reads.
-    pub fn open(path: &Path, reader: &Database) -> Result<Self> {
+    pub(super) fn beside(path: &Path, reader: &Database) -> Result<Self> {
+        let watch = Self::of(path)?;
+        let is_same = watch.state.lock().database.file.is_same_file(&reader.file);
+        is_same
+            .then_some(watch)
+            .ok_or_else(|| Error::unavailable("the database file was replaced while it was opened"))
+    }
+
+    pub fn of(path: &Path) -> Result<Self> {
         let database = Database::open(path, SCAN_PATIENCE)?;
-        if !database.file.is_same_file(&reader.file) {
-            return Err(Error::unavailable("the database file was replaced while it was opened"));
-        }
         start_reading(&database)?;
         let mode: String =
             database.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
@@ -70,12 +76,12 @@ impl Watch {
     }
 
     /// Runs `read` in one transaction, and returns a stamp that is no newer than what it saw.
-    pub fn read<T>(
+    pub(super) fn read<T>(
         &self,
         reader: &mut Database,
         read: impl FnOnce(&mut Database) -> Result<T>,
     ) -> Result<(Stamp, T)> {
-        let stamp = || self.stamp(&mut self.state.lock(), true);
+        let stamp = || self.stamp_now();
         // A WAL reader does not hold writers off, so its stamp must come first. A rollback reader
         // does, and only then is the header free of changes that may yet be rolled back.
         let early = self.is_wal().then(stamp);
@@ -94,6 +100,11 @@ impl Watch {
             reader.connection.execute_batch("ROLLBACK")?;
         }
         result
+    }
+
+    /// Nothing, if the file was replaced. In WAL mode, it is no newer than what any later read sees.
+    pub fn stamp_now(&self) -> Option<Stamp> {
+        self.stamp(&mut self.state.lock(), true)
     }
 
     /// From now on, "unchanged" means since this stamp.

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 use super::{Client, eventually, send_signal};
 
+pub const TOKEN: &str = "a-token-for-the-tests";
+
 pub fn bloomgate() -> Command {
     Command::new(env!("CARGO_BIN_EXE_bloomgate"))
 }
@@ -44,7 +46,7 @@ impl Gate {
             .filter(|name| !yaml.lines().any(|line| line.starts_with(name)));
         let listeners: String = unset.map(|name| format!("{name} 127.0.0.1:0\n")).collect();
         let path = folder.join("bloomgate.yaml");
-        std::fs::write(&path, listeners + yaml).unwrap();
+        std::fs::write(&path, format!("{listeners}admin_token: {TOKEN}\n{yaml}")).unwrap();
         path
     }
 
@@ -106,6 +108,15 @@ impl Gate {
 
     pub fn admin_get(&self, target: &str) -> super::Message {
         Client::new(self.admin).send(&format!("GET {target}"), &["Host: localhost"], "")
+    }
+
+    #[track_caller]
+    pub fn act(&self, target: &str) {
+        let headers = ["Host: localhost", &format!("Authorization: Bearer {TOKEN}")];
+        assert_eq!(
+            Client::new(self.admin).send(&format!("POST {target}"), &headers, "").status(),
+            200
+        );
     }
 
     pub fn status(&self) -> Value {

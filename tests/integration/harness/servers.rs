@@ -81,7 +81,9 @@ impl Daemon {
     }
 
     pub fn stop(&mut self) {
-        if let Some(mut process) = self.process.take_if(|process| process.try_wait().unwrap().is_none()) {
+        if let Some(mut process) =
+            self.process.take_if(|process| process.try_wait().unwrap().is_none())
+        {
             send_signal(process.id(), self.stop_signal);
             process.wait().unwrap();
         }

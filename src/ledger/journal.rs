@@ -1,0 +1,192 @@
+//! A set's entries on disk: a SQLite database, which two processes can share during an upgrade.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+use super::{Entry, State};
+use crate::clock::Time;
+
+const FORMAT_VERSION: u32 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS entries (
+      sequence INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER UNIQUE, time INTEGER, rank INTEGER, state TEXT);
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);
+    PRAGMA user_version = 1";
+
+pub struct Journal(Connection);
+
+impl Journal {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            crate::state::create_folder(path.parent().unwrap_or(path))?;
+            // Closing a file that SQLite has open would drop its locks, so only a new one is touched.
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).ok();
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(5))?;
+            let version: u32 =
+                connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            ensure!(
+                version <= FORMAT_VERSION,
+                "it has format version {version}; upgrade bloomgate"
+            );
+            connection.execute_batch("PRAGMA journal_mode = wal; PRAGMA synchronous = full")?;
+            if version == 0 {
+                connection.execute_batch(&format!("BEGIN IMMEDIATE; {SCHEMA}; COMMIT"))?;
+            }
+            Ok(Self(connection))
+        };
+        open()
+            .with_context(|| format!("cannot use the journal {}; check state_dir", path.display()))
+    }
+
+    /// A damaged journal is set aside. The new one begins with the doubt that this leaves.
+    pub(super) fn open_or_replace(path: &Path) -> Result<Self> {
+        let is_damage = |error: &anyhow::Error| {
+            let code = error
+                .downcast_ref::<rusqlite::Error>()
+                .and_then(rusqlite::Error::sqlite_error_code);
+            matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+                || error.is::<serde_json::Error>()
+        };
+        let is_emptied = path.metadata().is_ok_and(|file| file.len() == 0);
+        match Self::open(path).and_then(|journal| journal.read_after(0).map(|_| journal)) {
+            Err(error) if is_damage(&error) => {
+                warn!(file = %path.display(), error = format!("{error:#}"), "setting the damaged journal aside");
+                std::fs::rename(path, path.with_extension("journal-damaged"))?;
+                Self::open(path)?.with_loss()
+            }
+            Ok(journal) if is_emptied => journal.with_loss(),
+            opened => opened,
+        }
+    }
+
+    pub(super) fn with_loss(mut self) -> Result<Self> {
+        self.append(&[Entry::new(Time::now(), State::Unknown("(the journal was lost)".into()))])
+            .map(|()| self)
+    }
+
+    /// On disk when it returns. Ignores an entry that is no further on than the one it has.
+    pub(super) fn append(&mut self, entries: &[Entry]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut insert = transaction.prepare_cached(
+            "REPLACE INTO entries (id, time, rank, state) SELECT ?1, ?2, ?3, ?4
+             WHERE NOT EXISTS (SELECT 1 FROM entries WHERE id = ?1 AND rank >= ?3)",
+        )?;
+        for entry in entries {
+            insert.execute((
+                entry.id,
+                entry.time.0,
+                entry.rank(),
+                serde_json::to_string(&entry.state)?,
+            ))?;
+        }
+        drop(insert);
+        Ok(transaction.commit()?)
+    }
+
+    /// The entries that were appended after `sequence`, and the last one's.
+    pub(super) fn read_after(&self, mut sequence: i64) -> Result<(Vec<Entry>, i64)> {
+        let mut select = self.0.prepare_cached(
+            "SELECT sequence, id, time, state FROM entries WHERE sequence > ?1 ORDER BY 1",
+        )?;
+        let (mut rows, mut entries) = (select.query([sequence])?, Vec::new());
+        while let Some(row) = rows.next()? {
+            sequence = row.get(0)?;
+            entries.push(Entry {
+                id: row.get(1)?,
+                time: Time(row.get(2)?),
+                state: serde_json::from_slice(row.get_ref(3)?.as_bytes()?)?,
+            });
+        }
+        Ok((entries, sequence))
+    }
+
+    pub fn keys_before(&self, time: Time, mut take: impl FnMut(&str)) -> Result<()> {
+        for entry in self.read_after(0)?.0.iter().filter(|entry| entry.time < time) {
+            if let State::Known(keys) = &entry.state {
+                keys.iter().for_each(|key| take(key));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget_before(&self, time: Time) -> Result<()> {
+        let latest: Option<i64> =
+            self.0.query_row("SELECT max(time) FROM entries WHERE time < ?1", [time.0], |row| {
+                row.get(0)
+            })?;
+        if let Some(latest) = latest {
+            self.set_note(FORGOTTEN, &Time(latest).max(self.note(FORGOTTEN)?))?;
+            self.0.execute("DELETE FROM entries WHERE time <= ?1", [latest])?;
+        }
+        Ok(())
+    }
+
+    /// The time of the latest entry that has been dropped.
+    pub(super) fn forgotten(&self) -> Result<Time> {
+        self.note(FORGOTTEN)
+    }
+
+    pub(super) fn len(&self) -> Result<u64> {
+        Ok(self.0.query_row("SELECT count(*) FROM entries", [], |row| row.get::<_, u32>(0))?.into())
+    }
+
+    pub(super) fn note<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let value: Option<String> = self
+            .0
+            .query_row("SELECT value FROM notes WHERE name = ?1", [name], |row| row.get(0))
+            .optional()?;
+        Ok(value.map(|value| serde_json::from_str(&value)).transpose()?.unwrap_or_default())
+    }
+
+    pub(super) fn set_note(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        Ok(self
+            .0
+            .execute("REPLACE INTO notes VALUES (?1, ?2)", (name, serde_json::to_string(value)?))
+            .map(drop)?)
+    }
+}
+
+const FORGOTTEN: &str = "forgotten";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_pinned() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("users.journal");
+        Connection::open(&path)
+            .unwrap()
+            .execute_batch(include_str!("../../tests/fixtures/journal.v1.sql"))
+            .unwrap();
+        let mut journal = Journal::open_or_replace(&path).unwrap();
+        let entry = |id, state| Entry { id, time: Time(id * 1000), state };
+        let stored = [
+            entry(1, State::Known(vec!["ann".into()])),
+            entry(2, State::Open("POST /users".into())),
+            entry(3, State::Unknown("POST /x".into())),
+        ];
+        assert_eq!(journal.read_after(0).unwrap(), (stored.to_vec(), 3));
+        assert_eq!(journal.forgotten().unwrap(), Time(500));
+
+        let (closed, late) = (
+            entry(2, State::Known(vec!["bob".into()])),
+            entry(1, State::Open("POST /users".into())),
+        );
+        journal.append(&[closed.clone(), late, stored[1].clone()]).unwrap();
+        assert_eq!(journal.read_after(3).unwrap().0, [closed]);
+    }
+}

@@ -1,0 +1,294 @@
+//! `writes:` rules: which requests create keys, and where those keys appear.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+use serde::Deserialize;
+
+use super::Pattern;
+use crate::compression::decompressed;
+use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Request, json_values};
+
+const MAX_KEYS_PER_WRITE: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    #[serde(skip)]
+    Path,
+    Query(String),
+    Json(String),
+    Form(String),
+    ResponseJson(String),
+    /// The response's `Location`, whose path has this pattern.
+    Location(String),
+}
+
+#[derive(Debug)]
+pub struct WriteRule {
+    /// Without one, every method that is not safe.
+    method: Option<String>,
+    path: Regex,
+    /// Nothing, if the request is harmless.
+    place: Option<Place>,
+}
+
+/// What a request may do to a set.
+#[derive(Debug, PartialEq)]
+pub enum Effect<'a> {
+    None,
+    Creates(Vec<String>),
+    /// It creates these keys, and those that the response names in these places.
+    Announces(Vec<String>, Vec<&'a Place>),
+    Unknown,
+}
+
+fn is_safe(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE")
+}
+
+impl WriteRule {
+    /// In `path`, `*` or `{any}` stands for part of a segment and `**` for any number of segments.
+    pub fn new(
+        method: Option<&str>,
+        path: &str,
+        mut place: Option<Place>,
+        is_harmless: bool,
+    ) -> Result<Self, String> {
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        let in_query = query
+            .strip_suffix("={key}")
+            .filter(|name| !name.contains('&'))
+            .map(|name| Place::Query(name.into()));
+        let in_path = (path.contains("{key}") || path.contains("{*key}")).then_some(Place::Path);
+        if !path.starts_with('/') || in_query.is_none() != query.is_empty() {
+            return Err(
+                "path must be like /users, /users/{key}, /signup?name={key} or /posts/*/like"
+                    .into(),
+            );
+        }
+        place = place.or(in_query).or(in_path.filter(|_| !is_harmless));
+        match &place {
+            Some(_) if is_harmless => return Err("a harmless request has no key".into()),
+            None if !is_harmless => return Err("say where the new key is, with {key} in the path or with `key:`, or add `harmless: true`".into()),
+            Some(Place::Json(pointer) | Place::ResponseJson(pointer)) if !pointer.starts_with('/') => {
+                return Err(format!("write the field as a JSON pointer: /{pointer}"));
+            }
+            Some(Place::Location(pattern)) => drop(pattern.parse::<Pattern>()?),
+            _ => {}
+        }
+        let pieces = Regex::new(r"\{\*\w*\}|\{\w+\}|\*\*?|[^{*]+|\{").expect("a valid pattern");
+        let pattern = pieces.find_iter(path).map(|piece| match piece.as_str() {
+            "{key}" => Cow::from("([^/]+)"),
+            "{*key}" => "(.+)".into(),
+            many if many == "**" || many.starts_with("{*") => ".*".into(),
+            one if one == "*" || one.ends_with('}') && one.starts_with('{') => "[^/]*".into(),
+            literal => regex::escape(literal).into(),
+        });
+        let path = Regex::new(&format!("^{}$", pattern.collect::<String>()))
+            .map_err(|error| error.to_string())?;
+        Ok(Self { method: method.map(str::to_ascii_uppercase), path, place })
+    }
+
+    fn matches(&self, method: &str, path: &str) -> bool {
+        self.method.as_ref().map_or(!is_safe(method), |own| own == method)
+            && self.path.is_match(path)
+    }
+
+    /// Nothing, if the request does not show its keys beyond doubt.
+    fn keys_in(&self, place: &Place, request: &Request) -> Option<Vec<String>> {
+        let (path, query) = request.path_and_query();
+        let content_type = request.header("content-type").unwrap_or_default().to_ascii_lowercase();
+        let body = |kind: &[u8]| {
+            request.body.filter(|_| {
+                request.header("content-encoding").is_none()
+                    && memchr::memmem::find(&content_type, kind).is_some()
+            })
+        };
+        match place {
+            Place::Path => Some(
+                self.path
+                    .captures(path)?
+                    .iter()
+                    .skip(1)
+                    .flatten()
+                    .flat_map(|key| decodings(key.as_str()))
+                    .collect(),
+            ),
+            Place::Query(name) => fields(query?.as_bytes(), name),
+            Place::Form(name) => fields(body(b"x-www-form-urlencoded")?, name),
+            // Many services read JSON whatever the type says, as curl's default is a form's.
+            Place::Json(pointer) => strings(body(b"")?, pointer),
+            Place::ResponseJson(_) | Place::Location(_) => Some(Vec::new()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct WriteRules(pub Vec<WriteRule>);
+
+impl WriteRules {
+    fn matching<'a>(&'a self, method: &str, path: &str) -> impl Iterator<Item = &'a WriteRule> {
+        // A service may resolve such a path to another route than it seems to name.
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        let is_direct = !decoded.contains([';', '\\', '#'])
+            && !decoded.split('/').any(|segment| matches!(segment, "." | ".."));
+        self.0.iter().filter(move |rule| is_direct && rule.matches(method, path))
+    }
+
+    pub fn is_harmless(&self, method: &str, path: &str) -> bool {
+        self.matching(method, path)
+            .map(|rule| rule.place.is_none())
+            .reduce(|a, b| a && b)
+            .unwrap_or(is_safe(method))
+    }
+
+    pub fn needs_body(&self, request: &Request) -> bool {
+        self.matching(request.method, request.path_and_query().0)
+            .any(|rule| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
+    }
+
+    /// Rules that look in the request are alternatives: one of them must find a key.
+    pub fn effect(&self, request: &Request) -> Effect<'_> {
+        let (method, path) = (request.method, request.path_and_query().0);
+        if is_safe(method) && self.0.iter().all(|rule| rule.method.as_deref() != Some(method))
+            || self.is_harmless(method, path)
+        {
+            return Effect::None;
+        }
+        let (mut keys, mut later) = (Vec::new(), Vec::new());
+        for (rule, place) in
+            self.matching(method, path).filter_map(|rule| Some((rule, rule.place.as_ref()?)))
+        {
+            keys.extend(rule.keys_in(place, request).into_iter().flatten());
+            later.extend(
+                matches!(place, Place::ResponseJson(_) | Place::Location(_)).then_some(place),
+            );
+        }
+        match (with_readings(keys), later.is_empty()) {
+            (Some(keys), true) => Effect::Creates(keys),
+            (keys, false) => Effect::Announces(keys.unwrap_or_default(), later),
+            (None, true) => Effect::Unknown,
+        }
+    }
+}
+
+/// The keys that a response names in any of the places, if it names one.
+pub fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String>> {
+    let keys_at = |place: &Place| match place {
+        Place::ResponseJson(pointer) => {
+            let mut body = Vec::new();
+            decompressed(&content.body[..])
+                .ok()?
+                .take(16 * MAX_STUDIED_BODY_BYTES as u64)
+                .read_to_end(&mut body)
+                .ok()?;
+            strings(&body, pointer)
+        }
+        Place::Location(pattern) => {
+            let location = str::from_utf8(content.values("location").next()?).ok()?;
+            let url = url::Url::parse("http://host/").ok()?.join(location).ok()?;
+            let request = Request::get(&url[url::Position::BeforePath..url::Position::AfterQuery]);
+            Some(decodings(pattern.parse::<Pattern>().ok()?.find_key(&request)?).into())
+        }
+        _ => None,
+    };
+    with_readings(places.iter().filter_map(|place| keys_at(place)).flatten().collect())
+}
+
+fn decodings(raw: &str) -> [String; 3] {
+    let once = percent_decode_str(raw).decode_utf8_lossy().into_owned();
+    [percent_decode_str(&once).decode_utf8_lossy().into(), once, raw.into()]
+}
+
+fn strings(json: &[u8], pointer: &str) -> Option<Vec<String>> {
+    json_values(json, pointer).ok()?.into_iter().collect()
+}
+
+/// Every value of the field, also as a service that splits on `;` would read them.
+fn fields(encoded: &[u8], name: &str) -> Option<Vec<String>> {
+    let readings = std::iter::once(encoded).chain(encoded.split(|byte| *byte == b';'));
+    let fields = readings
+        .flat_map(url::form_urlencoded::parse)
+        .filter(|field| field.0.eq_ignore_ascii_case(name));
+    Some(fields.map(|field| field.1.into()).collect())
+}
+
+/// Adds what a service may make of each key: trimmed, or as a number. An empty key asks for a made-up one.
+fn with_readings(keys: Vec<String>) -> Option<Vec<String>> {
+    if !(1..=MAX_KEYS_PER_WRITE).contains(&keys.len())
+        || keys.iter().any(|key| key.trim().is_empty())
+    {
+        return None;
+    }
+    let readings = keys.iter().flat_map(|key| {
+        let trimmed = key.trim();
+        let number = trimmed.parse::<i64>().ok().or_else(|| {
+            trimmed
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.abs() < 1e15)
+                .map(|number| number as i64)
+        });
+        [Some(key.clone()), Some(trimmed.into()), number.map(|number| number.to_string())]
+    });
+    let mut readings: Vec<String> = readings.flatten().collect();
+    readings.sort();
+    readings.dedup();
+    Some(readings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::with_request;
+
+    #[test]
+    fn every_key_that_a_service_might_read_is_found_or_the_write_is_unknown() {
+        let rule =
+            |method, path, place, harmless| WriteRule::new(method, path, place, harmless).unwrap();
+        let rules = WriteRules(vec![
+            rule(Some("post"), "/users", Some(Place::Json("/user/name".into())), false),
+            rule(Some("POST"), "/users", Some(Place::Form("name".into())), false),
+            rule(Some("PUT"), "/{team}/users/{key}", None, false),
+            rule(Some("GET"), "/claim?name={key}", None, false),
+            rule(None, "/session/**", None, true),
+        ]);
+        for (line, body, expected) in [
+            (
+                "POST /users",
+                r#"{"user": {"name": " ann", "Name": "b\u006fb", "name": 7.0}}"#,
+                Some(&[" ann", "7", "7.0", "ann", "bob"][..]),
+            ),
+            ("POST /users", "name=a+b&x=1;name=c", Some(&["a b", "c"])),
+            ("PUT /red/users/%2561", "", Some(&["%2561", "%61", "a"])),
+            ("GET /claim?name=ann&name=007", "", Some(&["007", "7", "ann"])),
+            ("GET /users", "", Some(&[])),
+            ("DELETE /session/a/b", "", Some(&[])),
+            ("POST /users", r#"{"user": {"name": ""}}"#, None),
+            ("POST /users", r#"{"user": {"name": "ann""#, None),
+            ("POST /users/", "name=ann", None),
+            ("POST /session/%2e%2e/users", "name=ann", None),
+        ] {
+            with_request(
+                line,
+                &[("Content-Type", "application/x-www-form-urlencoded")],
+                |request| {
+                    let keys =
+                        match rules.effect(&Request { body: Some(body.as_bytes()), ..*request }) {
+                            Effect::None => Some(Vec::new()),
+                            Effect::Creates(keys) => Some(keys),
+                            Effect::Announces(..) | Effect::Unknown => None,
+                        };
+                    assert_eq!(
+                        keys,
+                        expected.map(|keys| keys.iter().map(|key| key.to_string()).collect()),
+                        "{line} {body}"
+                    );
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Lists of keys: in a file, at a URL, or printed by a command.
+
+mod download;
+mod file;
+mod program;
+mod read;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::{
+    Change, Cursor, Error, Method, Numbers, Progress, Result, Scan, Source, Tracking, Witness,
+};
+use crate::key::{StoredKey, is_canonical_integer};
+pub use download::Download;
+use file::FileWatch;
+pub use program::Program;
+pub use read::{Format, Reading, as_text, for_each_line};
+
+pub struct List {
+    pub location: Location,
+    pub reading: Reading,
+}
+
+pub enum Location {
+    File(PathBuf),
+    Url(Box<Download>),
+    Command(Program),
+}
+
+impl List {
+    fn read(&self, sink: &mut dyn FnMut(&str)) -> anyhow::Result<Scan> {
+        let mut read = |input: &mut dyn Read| self.reading.read(input, sink);
+        let (started, mut watch) = (SystemTime::now(), None);
+        let modified = match &self.location {
+            Location::File(path) => {
+                let file = watch.insert(Arc::new(FileWatch::start(path)?));
+                read(&mut File::open(path)?)?;
+                Some(file.state.modified)
+            }
+            Location::Url(download) => download.read(read)?,
+            Location::Command(program) => program.read(read).map(|()| None)?,
+        };
+        Ok(Scan {
+            modified: modified.unwrap_or(started).min(started),
+            ..Scan::new(ListCursor(watch))
+        })
+    }
+}
+
+impl Source for List {
+    fn describe(&self) -> String {
+        match &self.location {
+            Location::File(path) => path.display().to_string(),
+            Location::Url(download) => download.describe(),
+            Location::Command(program) => program.describe(),
+        }
+    }
+
+    fn verify(&self) -> Result<()> {
+        match &self.location {
+            Location::File(path) if !path.is_file() => Err(Error::Setup(format!(
+                "{} is not a file; check the path under file:",
+                path.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
+        let mut only_integers = None;
+        let scan = self.read(&mut |key| {
+            only_integers = Some(only_integers != Some(false) && is_canonical_integer(key));
+            sink(StoredKey::Text(key));
+        });
+        let scan =
+            scan.map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe())))?;
+        Ok(Scan {
+            numbers: if only_integers == Some(true) { Numbers::Only } else { Numbers::AsStored },
+            ..scan
+        })
+    }
+
+    fn has_news(&self) -> Result<bool> {
+        match &self.location {
+            Location::Url(download) => download
+                .has_news()
+                .map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe()))),
+            _ => Ok(true),
+        }
+    }
+}
+
+/// Only a file can be watched. Any other list is as it was last read.
+pub struct ListCursor(Option<Arc<FileWatch>>);
+
+impl ListCursor {
+    pub const UNWATCHED: Self = Self(None);
+}
+
+impl Cursor for ListCursor {
+    fn catch_up(&mut self, _: &[&str], _: &mut dyn FnMut(Change)) -> Result<Progress> {
+        match self.0.as_ref().is_none_or(|file| file.check(true)) {
+            true => Ok(Progress::Current),
+            false => Err(Error::Lost("the file has changed".into())),
+        }
+    }
+
+    fn tracking(&self) -> Tracking {
+        Tracking::by(Method::Rescan)
+    }
+
+    fn witness(&self) -> Option<Arc<dyn Witness>> {
+        Some(self.0.clone().map_or_else(|| Arc::new(Unchanging) as _, |file| file as _))
+    }
+}
+
+struct Unchanging;
+
+impl Witness for Unchanging {
+    fn is_unchanged(&self) -> bool {
+        true
+    }
+}

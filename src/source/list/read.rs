@@ -1,0 +1,164 @@
+//! Reads a list of keys: plain lines, a table or JSON Lines, perhaps compressed.
+//!
+//! What cannot be read is an error and never skipped, since skipping would deny a key.
+
+use std::io::{BufRead, BufReader, Cursor, Read};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use super::table;
+use crate::compression::decompressed;
+use crate::message::json_values;
+
+/// Of a line, and of a table's cell.
+pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
+const SAMPLE_BYTES: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// Each line is one key, whatever it contains.
+    Lines,
+    /// Cells separated by commas, semicolons, tabs or bars.
+    #[serde(alias = "tsv")]
+    Csv,
+    Jsonl,
+}
+
+/// How to find the keys in a list.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// By default, the first lines decide.
+    pub format: Option<Format>,
+    /// A table's header or 1-based position, or a JSON field or pointer.
+    pub column: Option<String>,
+}
+
+impl Reading {
+    pub fn read(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut text = as_text(decompressed(input)?);
+        let mut sample = Vec::new();
+        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        let format =
+            self.format.map_or_else(|| self.guess_format(&String::from_utf8_lossy(&sample)), Ok)?;
+        let input = Cursor::new(sample.clone()).chain(text);
+        match format {
+            Format::Lines => for_each_line(input, |line| check_key(line).map(&mut *sink)),
+            Format::Csv => table::read(
+                &sample,
+                BufReader::with_capacity(1 << 16, input),
+                self.column.as_deref(),
+                sink,
+            ),
+            Format::Jsonl => {
+                let field = self
+                    .column
+                    .as_deref()
+                    .context("this is JSON Lines; name the field with the keys as `column`")?;
+                for_each_line(input, |line| read_json(line, field, sink))
+            }
+        }
+    }
+
+    fn guess_format(&self, sample: &str) -> Result<Format> {
+        let lines: Vec<&str> = sample
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .take(200)
+            .collect();
+        let first = lines.first().map(|line| line.to_ascii_lowercase()).unwrap_or_default();
+        let starts_with = |starts: &[&str]| starts.iter().any(|start| first.starts_with(start));
+        let mostly = |holds: &dyn Fn(&str) -> bool| {
+            lines.iter().filter(|line| holds(line)).count() * 2 > lines.len()
+        };
+        ensure!(
+            !starts_with(&["<!doctype", "<html", "<?xml"]),
+            "line 1: this is a web page or XML, not a list of keys"
+        );
+        ensure!(
+            !starts_with(&["pk\x03\x04", "sqlite format"]),
+            "this is a workbook, an archive or a database; save the keys as text or CSV"
+        );
+        ensure!(
+            !starts_with(&["[\"", "[{", "[ "]) && first != "[" && first != "{",
+            "line 1: this is one JSON document; give one object or key on each line, as `jq -c '.[]'` prints them"
+        );
+        let is_table = || {
+            table::DELIMITERS
+                .iter()
+                .any(|delimiter| mostly(&|line| line.as_bytes().contains(delimiter)))
+                || mostly(&|line| line.starts_with('"'))
+        };
+        Ok(match () {
+            () if first.starts_with('{') && first.ends_with('}') => Format::Jsonl,
+            () if self.column.is_some() || is_table() => Format::Csv,
+            () => Format::Lines,
+        })
+    }
+}
+
+/// UTF-8, or whatever a byte order mark says.
+pub fn as_text(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+pub(super) fn check_key(key: &str) -> Result<&str> {
+    let has_control = key.bytes().fold(false, |any, byte| any | (byte < b' ' && byte != b'\t'));
+    ensure!(!has_control, "a key contains a line break or a control character");
+    Ok(key)
+}
+
+pub(super) fn not_utf8() -> anyhow::Error {
+    anyhow!("this is not UTF-8; save the file in that encoding")
+}
+
+fn read_json(line: &str, field: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
+    let pointer = if field.starts_with('/') { field.into() } else { format!("/{field}") };
+    let values = json_values(line.as_bytes(), &pointer)
+        .map_err(|error| anyhow!("this is not a JSON object with a key in {field:?}: {error}"))?;
+    ensure!(!values.is_empty(), "there is no field {field:?}");
+    values
+        .iter()
+        .flatten()
+        .map(|key| key.trim())
+        .filter(|key| !key.is_empty())
+        .try_for_each(|key| check_key(key).map(&mut *sink))
+}
+
+/// Passes each line that is not blank, trimmed. A line ends at LF, CRLF or CR.
+pub fn for_each_line(input: impl Read, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let mut input = BufReader::with_capacity(1 << 17, input);
+    let (mut pending, mut number, mut after_cr) = (Vec::new(), 1u64, false);
+    loop {
+        let more = input.fill_buf()?;
+        let count = more.len();
+        pending.extend_from_slice(if count == 0 { b"\n" } else { more });
+        input.consume(count);
+        let whole = memchr::memrchr2(b'\n', b'\r', &pending).map_or(0, |last| last + 1);
+        // Up to a byte that is not UTF-8, so that the error can name its line.
+        let text = str::from_utf8(&pending[..whole]).unwrap_or_else(|error| {
+            str::from_utf8(&pending[..error.valid_up_to()]).unwrap_or_default()
+        });
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()) {
+            let (line, is_cr) = (text[start..end].trim(), pending[end] == b'\r');
+            if !line.is_empty() {
+                take(line).with_context(|| format!("line {number}"))?;
+            }
+            number += u64::from(is_cr || !after_cr || end > start);
+            (start, after_cr) = (end + 1, is_cr);
+        }
+        if text.len() < whole {
+            return Err(not_utf8().context(format!("line {number}")));
+        }
+        pending.drain(..whole);
+        if pending.len() > MAX_LINE_BYTES {
+            bail!("line {number} is longer than 1 MiB");
+        }
+        if count == 0 {
+            return Ok(());
+        }
+    }
+}

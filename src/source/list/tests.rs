@@ -1,0 +1,94 @@
+use std::io::Write;
+
+use super::*;
+
+fn keys(bytes: impl AsRef<[u8]>, column: Option<&str>) -> Result<Vec<String>, String> {
+    let (reading, mut keys) =
+        (Reading { format: None, column: column.map(Into::into) }, Vec::new());
+    reading
+        .read(bytes.as_ref(), &mut |key| keys.push(key.into()))
+        .map_err(|error| format!("{error:#}"))?;
+    Ok(keys)
+}
+
+fn gzipped(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_keys() {
+    let utf16: Vec<u8> = "\u{feff}ann\r\njosé".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let lines = [
+        "ann\njosé\n",
+        "\u{feff}ann\r\n\r\n  josé\t",
+        "ann\rjosé\r",
+        "\"ann\"\n\"josé\"\n",
+        "ann,,\njosé,,\n",
+    ];
+    let packed = [
+        utf16,
+        [gzipped("ann\n"), gzipped("josé")].concat(),
+        zstd::encode_all("ann\njosé".as_bytes(), 1).unwrap(),
+    ];
+    for file in lines.map(Vec::from).into_iter().chain(packed) {
+        assert_eq!(keys(&file, None).unwrap(), ["ann", "josé"], "{file:?}");
+    }
+    for file in [
+        "id,user_name\n1,ann\n2,josé\n",
+        "\u{feff}ID;USER_NAME;note\r\n1;ann;a,b,c\r\n;;\r\n\r\n2; josé ;\"x\r\ny;\"\"z\"\"\"",
+        "Users, as of Monday\n\nUser Name\tid\nann\t1\njosé\n",
+        "user_name\nid, user_name\n\"1, 2\", \"ann\"\n3,\n4,josé,,\n",
+        "sep=;\nuser_name\nann\njosé\n",
+        "{\"user_name\": \"ann\"}\r\n{\"user_name\": null}\n\n{\"id\": [2], \"User_Name\": \"jos\\u00e9\"}",
+    ] {
+        assert_eq!(keys(file, Some("user_name")).unwrap(), ["ann", "josé"], "{file:?}");
+    }
+    assert_eq!(keys("1|ann\n2|josé", Some("2")).unwrap(), ["ann", "josé"]);
+}
+
+#[test]
+fn what_cannot_be_read_fails_with_its_line_and_cause() {
+    let (cut, long) = (gzipped("ann\nbob\n"), "x".repeat(2 << 20));
+    for (file, column, expected) in [
+        (&b"ann\r\n\r\njos\xe9\n"[..], None, "line 3: this is not UTF-8"),
+        (b"a\0n\0n\0", None, "line 1: a key contains"),
+        (b"id,name\n1,ann\n", None, "line 1: the row has several cells"),
+        (b"id,name\n1,ann\n", Some("login"), "no column is headed \"login\""),
+        (b"name,Name\n1,ann\n", Some("name"), "two columns"),
+        (b"id,name\n1,ann\n2\n", Some("name"), "line 3: the row ends"),
+        (b"note,name\nhi, there,ann\n", Some("name"), "line 2: the row has more cells"),
+        (b"name,note\nann,\"hi\nbob,x\n", Some("name"), "line 2: a quote is not closed"),
+        (b"name,note\nann,\"hi\nbob,x\ncy,\"ho\n", Some("name"), "line 2: a quote is not closed"),
+        (b"{\"name\": \"ann\"}\n{\"nam", Some("name"), "line 2: this is not a JSON object"),
+        (b"{\"name\": \"ann\"}\n{}", Some("name"), "line 2: there is no field"),
+        (b"[\"ann\", \"bob\"]", None, "one JSON document"),
+        (b"<!DOCTYPE html>\n<p>Sign in", None, "web page"),
+        (&cut[..cut.len() - 3], None, "end of file"),
+        (long.as_bytes(), None, "longer than 1 MiB"),
+    ] {
+        let error = keys(file, column).unwrap_err();
+        assert!(error.contains(expected), "{expected}: {error}");
+    }
+}
+
+#[test]
+fn a_table_gives_back_its_keys_whatever_its_other_cells_hold() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for round in 0..60 {
+        let (delimiter, end) =
+            (*random.choice(&[",", ";", "\t"]).unwrap(), *random.choice(&["\n", "\r\n"]).unwrap());
+        let expected: Vec<String> =
+            (0..if round == 0 { 20_000 } else { 20 }).map(|number| format!("ké{number}")).collect();
+        let mut file = format!("note{delimiter}name{end}");
+        for key in &expected {
+            let note: String = (0..random.usize(..9))
+                .map(|_| *random.choice(&["a", " ", ",", ";", "\t", "\n", "\"\""]).unwrap())
+                .collect();
+            file += &format!("\"{note}\"{delimiter}{key}{end}");
+        }
+        assert_eq!(keys(&file, Some("name")).unwrap(), expected);
+        assert_eq!(keys(expected.join(end), None).unwrap(), expected);
+    }
+}

@@ -1,0 +1,152 @@
+//! Lists of keys in files, at URLs and from commands, none of which can be trusted to be whole.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::harness::*;
+
+pub fn lines(numbers: Range<usize>) -> String {
+    numbers.map(|number| stored(number) + "\n").collect()
+}
+
+fn over(source: &str, settings: &str) -> Scene {
+    Scene::start(
+        Service::start(directory),
+        &format!("sets:\n  users: {{ source: {{ {source} }}, {settings} }}\n{USER_ROUTE}"),
+    )
+}
+
+fn assert_finds_all(scene: &mut Scene, numbers: Range<usize>) {
+    scene.await_answers();
+    numbers.rev().step_by(13).for_each(|number| scene.assert_finds(&stored(number)));
+    assert_eq!(scene.gate.metric("audit_mismatches_total", ""), 0.0);
+}
+
+#[test]
+fn a_file_that_is_cut_short_and_left_so_loses_no_key() {
+    for freshness in ["live", "snapshot"] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, lines(0..1000)).unwrap();
+        let mut scene = over(
+            &format!("file: {}", file.path().display()),
+            &format!("freshness: {freshness}, rebuild_every: 20ms"),
+        );
+        assert_finds_all(&mut scene, 0..1000);
+
+        let larger = lines(0..5000);
+        for (text, keys, known) in [
+            ("", 0, 1000),
+            (&larger[..6005], 501, 1000),
+            (&larger[..11_988], 999, 1000),
+            (&larger, 5000, 5000),
+            (&larger[..120], 10, 5000),
+        ] {
+            std::fs::write(&file, text).unwrap();
+            scene.assert_finds(&stored(known - 1));
+            scene.gate.await_set("the file is read", |set| set["export"]["keys"] == keys);
+            assert_eq!(scene.gate.set_status()["export"]["is_shrunk"], keys < known * 9 / 10);
+            assert_finds_all(&mut scene, 0..known);
+            scene.restart("KILL", || {});
+            assert_finds_all(&mut scene, 0..known);
+        }
+
+        scene.gate.act("/sets/users/accept-export");
+        scene.gate.await_set("the shrink is accepted", |set| {
+            set["filter"]["keys"] == 10 && set["export"]["older_filters"] == 0
+        });
+        assert_finds_all(&mut scene, 0..10);
+    }
+}
+
+#[test]
+fn keys_outlive_the_filter_that_their_list_outgrew() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines(0..1000)).unwrap();
+    let mut scene = over(&format!("file: {}", file.path().display()), "freshness: live");
+    scene.await_answers();
+    std::fs::write(&file, lines(1000..4000)).unwrap();
+    scene.gate.await_set("a larger filter", |set| set["export"]["older_filters"] == 1);
+    scene.restart("KILL", || {});
+    assert_finds_all(&mut scene, 0..4000);
+    assert!(scene.spared(500) > 0.98);
+}
+
+#[test]
+fn a_line_added_to_a_live_file_is_visible_to_the_next_request() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let mut scene = over(&format!("file: {}", file.path().display()), "freshness: live");
+    scene.gate.await_set("an empty file is refused", |set| {
+        set["scan_error"].to_string().contains("holds no key")
+    });
+    for number in 0..10 {
+        std::io::Write::write_all(&mut file, lines(number..number + 1).as_bytes()).unwrap();
+        scene.assert_finds(&stored(number));
+        scene.await_answers();
+    }
+}
+
+#[test]
+fn a_list_of_integers_answers_only_their_one_spelling() {
+    let mut scene =
+        over("command: [printf, 'id,n\\n7,a\\n8,b\\n'], column: id", "freshness: snapshot");
+    let mut numbers = 100..;
+    eventually("answers", || scene.denies(&numbers.next().unwrap().to_string()));
+    assert!(!scene.denies("7") && !scene.denies("007") && scene.gate.forwards("odd_key") == 1.0);
+}
+
+#[test]
+fn a_command_that_fails_or_hangs_gives_no_filter() {
+    for (script, error) in [
+        ("echo yes00000001; exit 3", "exit status: 3"),
+        ("echo yes00000001; sleep 600 & wait", "timeout"),
+    ] {
+        let mut scene =
+            over(&format!("command: [sh, -c, '{script}'], timeout: 300ms"), "freshness: snapshot");
+        scene.gate.await_set(error, |set| set["scan_error"].to_string().contains(error));
+        scene.assert_never_answers();
+    }
+}
+
+#[test]
+fn a_url_is_polled_conditionally_and_a_broken_download_changes_nothing() {
+    let response = Arc::new(Mutex::new(respond(200, &["ETag: \"1\""], &lines(0..100))));
+    let current = response.clone();
+    let server = Service::start(move |request| {
+        match (request.header("x-key"), request.header("if-none-match")) {
+            (None, _) => respond(401, &[], ""),
+            (_, Some(tag)) if current.lock().contains(tag) => "HTTP/1.1 304 Same\r\n\r\n".into(),
+            _ => current.lock().clone(),
+        }
+    });
+    let source = format!(
+        "url: 'http://{}/keys?signature=s3cret', headers: {{ X-Key: s3cret }}",
+        server.address
+    );
+    let mut scene = over(&source, "freshness: snapshot, rebuild_every: 20ms");
+    assert_finds_all(&mut scene, 0..100);
+    eventually("a conditional request", || server.last_request().header("if-none-match").is_some());
+
+    let cut = respond(200, &["Connection: close"], &lines(0..200));
+    for (broken, error) in [
+        (cut[..500].into(), "disconnected"),
+        (respond(200, &[], "<html>Sign in"), "web page"),
+        (respond(503, &[], ""), "503"),
+    ] {
+        *response.lock() = broken;
+        scene.gate.await_set(error, |set| set["scan_error"].to_string().contains(error));
+        assert_finds_all(&mut scene, 0..100);
+    }
+    *response.lock() = respond(200, &["ETag: \"2\""], &lines(0..200));
+    scene.gate.await_set("the new list", |set| set["export"]["keys"] == 200);
+    assert_finds_all(&mut scene, 0..200);
+    assert!(!(scene.gate.log() + &scene.gate.status().to_string()).contains("s3cret"));
+
+    *response.lock() =
+        respond(200, &["Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT"], &lines(0..200));
+    scene
+        .gate
+        .await_set("an old export", |set| set["stale_because"].to_string().contains("max_age"));
+    scene.assert_never_answers();
+}

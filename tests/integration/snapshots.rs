@@ -1,0 +1,279 @@
+//! Keys that are created through the proxy, between one export and the next.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::harness::*;
+
+const WRITES: &str = "writes: [
+    { method: POST, path: /users, key: { json: /name } },
+    { method: POST, path: /users, key: { form: name } },
+    { method: PUT, path: '/users/{key}' },
+    { method: POST, path: '/claim?name={key}' },
+    { method: POST, path: /guests, key: { response_json: /name } },
+    { method: POST, path: /visitors, key: { location: '/users/{key}' } },
+    { path: /sessions/**, harmless: true } ]";
+
+fn new_key() -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(1000);
+    stored(NEXT.fetch_add(1, Relaxed))
+}
+
+/// Makes up keys itself on some paths. `X-Status` chooses the status of a write.
+fn registry(request: &Message) -> String {
+    let key = new_key();
+    match request.header("x-status").map_or(201, |status| status.parse().unwrap()) {
+        _ if request.method() == "GET" => directory(request),
+        0 => String::new(),
+        status => respond(
+            status,
+            &[&format!("Location: https://api.test/users/{key}")],
+            &format!("{{\"name\": \"{key}\"}}"),
+        ),
+    }
+}
+
+fn replica(export: &Sqlite, settings: &str, top: &str) -> Scene {
+    let set = export.set(&format!("{settings} {WRITES}")).replace("live", "snapshot");
+    Scene::start(Service::start(registry), &format!("{top}\n{set}\n{USER_ROUTE}"))
+}
+
+/// Creates a key in one of six ways.
+fn create(scene: &mut Scene, way: usize) -> String {
+    let key = new_key();
+    let (line, body) = match way % 6 {
+        0 => ("POST /users".into(), format!("{{\"name\": \"{key}\"}}")),
+        1 => ("POST /users".into(), format!("age=3&name={key}")),
+        2 => (format!("PUT /users/{key}"), String::new()),
+        3 => (format!("POST /claim?name={key}"), String::new()),
+        4 => ("POST /guests".into(), String::new()),
+        _ => ("POST /visitors".into(), "{}".into()),
+    };
+    let response =
+        scene.client.send(&line, &["Content-Type: application/x-www-form-urlencoded"], &body);
+    assert_eq!((response.status(), scene.service.last_request().text()), (201, &*body));
+    if way % 6 < 4 { key } else { response.text().split('"').nth(3).unwrap().into() }
+}
+
+#[test]
+fn written_keys_survive_kills_and_older_exports() {
+    let export = Sqlite::new("delete", 100);
+    let older = std::fs::read(&export.path).unwrap();
+    let mut scene = replica(&export, "", "");
+    scene.await_answers();
+    let (mut keys, mut spared) = (Vec::new(), 0);
+    for pair in 0..10_000 {
+        keys.push(create(&mut scene, pair));
+        if pair % 1000 == 500 {
+            match pair / 1000 % 3 {
+                0 => scene.restart("KILL", || {}),
+                1 => export.insert(&new_key()),
+                _ => scene.restart("KILL", || std::fs::write(&export.path, &older).unwrap()),
+            }
+            scene.await_answers();
+            keys.iter().rev().step_by(37).for_each(|key| scene.assert_finds(key));
+        }
+        scene.assert_finds(&keys[pair]);
+        spared += usize::from(pair % 5 == 0 && scene.denies(&missing()));
+    }
+    println!("spared {spared} of 2000");
+    assert!(spared >= 1960, "{spared}");
+}
+
+#[test]
+fn a_write_of_unknown_effect_stops_answers_until_an_export_covers_it() {
+    let export = Sqlite::new("delete", 100);
+    let mut scene = replica(&export, "export_lag: 50ms,", "");
+    scene.await_answers();
+    for (line, status) in
+        [("POST /sessions/new", "200"), ("POST /wp-login.php", "404"), ("POST /guests", "422")]
+    {
+        scene.client.send(line, &[&format!("X-Status: {status}")], "");
+        assert!(scene.spared(20) > 0.8, "{line}");
+    }
+    for (line, status, body) in [
+        ("POST /import", "200", ""),
+        ("POST /guests", "202", ""),
+        ("POST /guests", "500", ""),
+        ("POST /guests", "0", ""),
+        ("POST /users", "201", "<name/>"),
+    ] {
+        let learned = create(&mut scene, 4);
+        scene.client.send(line, &[&format!("X-Status: {status}")], body);
+        scene.assert_never_answers();
+        let (method, path) = line.split_once(' ').unwrap();
+        scene.gate.await_set("advice", |set| {
+            set["export"]["unsettled_writes"][0]["advice"].as_str().is_some_and(|advice| {
+                advice.contains(&format!("method: {method}, path: \"{path}\""))
+            })
+        });
+        // Neither a restart nor a file that is only touched proves anything.
+        std::thread::sleep(Duration::from_millis(80));
+        scene.restart("KILL", || export.execute("INSERT INTO visits VALUES (1)"));
+        scene.gate.await_set("a filter", |set| set["scans"] != 0);
+        scene.assert_never_answers();
+        export.insert(&new_key());
+        scene.await_answers();
+        scene.restart("KILL", || {});
+        scene.await_answers();
+        scene.assert_finds(&learned);
+        assert_eq!(
+            scene.gate.set_status()["export"]["learned_keys"],
+            0,
+            "the journal lets go of what an export covers"
+        );
+    }
+    scene.client.send("POST /import", &[], "");
+    scene.assert_never_answers();
+    scene.gate.act("/sets/users/dismiss-writes");
+    scene.await_answers();
+}
+
+#[test]
+fn no_miss_is_answered_while_the_service_is_choosing_a_key_even_if_the_client_leaves() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = parking_lot::Mutex::new(released);
+    let service = Service::start(move |request| match request.method() {
+        "GET" => directory(request),
+        _ => released
+            .lock()
+            .recv()
+            .map_or(String::new(), |()| respond(201, &[], "{\"name\": \"yes55555555\"}")),
+    });
+    let export = Sqlite::new("wal", 10);
+    let mut scene = Scene::start(
+        service,
+        &format!("{}\n{USER_ROUTE}", export.set(WRITES).replace("live", "snapshot")),
+    );
+    scene.await_answers();
+    scene.gate.client().write("POST /guests HTTP/1.1\r\nHost: a\r\n\r\n");
+    eventually("the write arrives", || scene.service.has_seen("/guests"));
+    scene.assert_never_answers();
+    release.send(()).unwrap();
+    scene.await_answers();
+    scene.assert_finds("yes55555555");
+}
+
+#[test]
+fn a_damaged_journal_is_not_read_as_empty() {
+    let export = Sqlite::new("delete", 10);
+    let mut scene = replica(&export, "", "");
+    create(&mut scene, 0);
+    let state = scene.gate.folder().join("state");
+    scene.restart("KILL", || {
+        std::fs::remove_file(state.join("users.journal-wal")).unwrap();
+        std::fs::write(state.join("users.journal"), [7; 5000]).unwrap();
+    });
+    scene.gate.await_set("the loss", |set| set["export"].to_string().contains("journal was lost"));
+    scene.assert_never_answers();
+}
+
+struct Redis(Daemon);
+
+impl Redis {
+    const SERVE: &str = "redis-server --port $PORT --bind 127.0.0.1 --save ''";
+
+    fn start() -> Self {
+        let mut daemon = Daemon::new("KILL");
+        daemon.start(Self::SERVE);
+        Self(daemon)
+    }
+
+    fn run(&self, command: &str) {
+        run(&mut self.0.command(&format!("redis-cli -p $PORT {command}")));
+    }
+
+    fn setting(&self) -> String {
+        format!("redis: redis://127.0.0.1:{}", self.0.port)
+    }
+}
+
+#[test]
+fn replicas_share_their_writes_whatever_happens_to_redis() {
+    let (export, mut redis) = (Sqlite::new("delete", 100), Redis::start());
+    let mut replicas: Vec<_> = (0..2).map(|_| replica(&export, "", &redis.setting())).collect();
+    replicas.iter_mut().for_each(Scene::await_answers);
+    let (mut keys, mut spared) = (Vec::new(), 0);
+    for pair in 0..10_000 {
+        let (writer, reader) = (pair % replicas.len(), (pair + 1) % replicas.len());
+        if pair == 3000 {
+            redis.run("SAVE");
+        }
+        keys.push(create(&mut replicas[writer], pair / 3));
+        // Each fault strikes before the reader has heard of the newest key.
+        if pair % 2000 == 1001 {
+            match pair / 2000 {
+                0 => redis.run("FLUSHALL"),
+                1 => {
+                    redis.0.stop();
+                    redis.0.start(Redis::SERVE);
+                }
+                2 => redis.run("XTRIM 'bloomgate:1:{users}:stream' MAXLEN 0"),
+                3 => replicas.push(replica(&export, "", &redis.setting())),
+                _ => replicas[reader].restart("KILL", || {}),
+            }
+            replicas[reader].assert_finds(&keys[pair]);
+            for scene in &mut replicas {
+                scene.await_answers();
+                keys.iter().rev().step_by(97).for_each(|key| scene.assert_finds(key));
+            }
+        }
+        replicas[reader].assert_finds(&keys[pair]);
+        spared += usize::from(pair % 5 == 0 && replicas[reader].denies(&missing()));
+    }
+    println!("spared {spared} of 2000");
+    assert!(spared >= 1960, "{spared}");
+}
+
+#[test]
+fn a_replica_whose_writes_were_lost_is_waited_for_and_writes_need_redis() {
+    let (export, mut redis) = (Sqlite::new("delete", 10), Redis::start());
+    let [mut writer, mut reader] = [(); 2].map(|()| replica(&export, "", &redis.setting()));
+    reader.await_answers();
+    reader.gate.signal("STOP");
+    let key = create(&mut writer, 0);
+    writer.gate.signal("STOP");
+    redis.run("FLUSHALL");
+    reader.gate.signal("CONT");
+    reader
+        .gate
+        .await_set("the wait", |set| set["stale_because"].to_string().contains("yet to publish"));
+    reader.assert_never_answers();
+    writer.gate.signal("CONT");
+    reader.await_answers();
+    reader.assert_finds(&key);
+
+    redis.0.stop();
+    reader.assert_never_answers();
+    let requests = writer.service.requests();
+    assert_eq!(
+        ["POST /guests", "PUT /users/yes1", "POST /sessions/new"]
+            .map(|line| writer.client.send(line, &[], "").status()),
+        [503, 503, 201]
+    );
+    assert_eq!(writer.service.requests(), requests + 1);
+    redis.0.start(Redis::SERVE);
+    reader.await_answers();
+}
+
+#[test]
+fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
+    let (older, export, redis) =
+        (Sqlite::new("delete", 10), Sqlite::new("delete", 10), Redis::start());
+    let mut first = replica(&export, "export_lag: 1ms,", &redis.setting());
+    first.await_answers();
+    let key = create(&mut first, 0);
+    std::thread::sleep(Duration::from_millis(20));
+    export.insert(&key);
+    let trimmed = "test $(redis-cli -p $PORT XLEN 'bloomgate:1:{users}:stream') = 0";
+    eventually("the stream is trimmed", || redis.0.command(trimmed).status().unwrap().success());
+    assert!(first.spared(20) > 0.8);
+
+    let mut late = replica(&older, "export_lag: 1ms,", &redis.setting());
+    late.gate.await_set("the doubt", |set| {
+        set["export"].to_string().contains("other replicas have dropped")
+    });
+    late.assert_never_answers();
+    older.insert(&key);
+    late.await_answers();
+}
