@@ -8,6 +8,10 @@ use crate::route::{Mode, Oddity};
 #[derive(Clone, Copy, Debug)]
 pub enum Facts<'a> {
     NoRoute,
+    Paused,
+    NoSet,
+    /// A confirmed miss, but the request asks for a 304.
+    Conditional,
     Odd(Oddity<'a>),
     /// A plain request. Its standing is only looked up for a confirmed miss.
     Plain {
@@ -35,6 +39,12 @@ macro_rules! reasons {
             /// In the order of their discriminants.
             pub const ALL: &[Self] = &[$(Self::$variant,)+];
 
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!($($doc),+).trim_start(),)+
+                }
+            }
+
             pub fn label(self) -> &'static str {
                 match self {
                     $(Self::$variant => $label,)+
@@ -45,13 +55,23 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// The key does not exist. The only reason that is answered locally.
+    /// The key does not exist.
     Missing = "missing",
+    /// The filter lets the key through, but the service has denied it and nothing has changed since.
+    KnownAbsent = "known_absent",
+    /// The cache has the response.
+    CacheHit = "cache_hit",
+    /// The request is for a published filter or its script.
+    Published = "published",
+    /// The route only caches, and has no response for this request.
+    NoSet = "no_set",
+    /// An operator has paused the route.
+    Paused = "paused",
     /// The filter may contain the key.
     Maybe = "maybe",
     /// No route matches.
     NoRoute = "no_route",
-    /// The method is neither GET nor HEAD.
+    /// The method is not that of the route's lookups.
     Method = "method",
     /// The service might read the key's spelling differently.
     OddKey = "odd_key",
@@ -81,13 +101,36 @@ reasons! {
     Unrecorded = "unrecorded",
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Absent,
+    Cached,
+    Forwarded,
+    Refused,
+}
+
+impl Outcome {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 4] = [Self::Absent, Self::Cached, Self::Forwarded, Self::Refused];
+
+    pub fn label(self) -> &'static str {
+        ["absent", "cached", "forwarded", "refused"][self as usize]
+    }
+}
+
 impl Reason {
-    pub fn outcome(self) -> &'static str {
+    pub fn outcome(self) -> Outcome {
         match self {
-            Self::Missing => "absent",
-            Self::Unrecorded => "refused",
-            _ => "forwarded",
+            Self::Missing | Self::KnownAbsent => Outcome::Absent,
+            Self::CacheHit | Self::Published => Outcome::Cached,
+            Self::Unrecorded => Outcome::Refused,
+            _ => Outcome::Forwarded,
         }
+    }
+
+    /// Whether requests are counted under a route for this reason.
+    pub fn is_routed(self) -> bool {
+        !matches!(self, Self::NoRoute | Self::Unrecorded | Self::Published)
     }
 }
 
@@ -103,6 +146,9 @@ impl Decision<'_> {
 pub fn decide(facts: Facts) -> Decision {
     Decision::Forward(match facts {
         Facts::NoRoute => Reason::NoRoute,
+        Facts::Paused => Reason::Paused,
+        Facts::NoSet => Reason::NoSet,
+        Facts::Conditional => Reason::UnknownHeader,
         Facts::Odd(Oddity::Method) => Reason::Method,
         Facts::Odd(Oddity::Key) => Reason::OddKey,
         Facts::Odd(Oddity::Excepted) => Reason::Excepted,

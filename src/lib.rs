@@ -11,14 +11,15 @@
 //! | [`keyfilter`] | a filter of folded keys, and its file format |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
 //! | [`ledger`] | the writes since an export: journal and Redis |
-//! | [`absent`], [`keyset`] | the learned answer and its audit; a current filter and its barrier |
+//! | [`absent`], [`cache`], [`keyset`] | the learned answer and its audit; stored responses; a current filter and its barrier |
 //! | [`decide`] | facts in, decision and reason out |
-//! | [`gate`], [`metrics`] | the steps of one request; what they add up to |
+//! | [`gate`] | the steps of one request |
 //! | [`proxy`], [`admin`], [`config`] | connections; the operator's listener; the YAML file |
 //! | [`server`], [`cli`] | wiring and signals; the commands |
 
 pub mod absent;
 pub mod admin;
+pub mod cache;
 pub mod cli;
 pub mod clock;
 pub mod compression;
@@ -32,7 +33,6 @@ pub mod keyfilter;
 pub mod keyset;
 pub mod ledger;
 pub mod message;
-pub mod metrics;
 pub mod proxy;
 pub mod route;
 pub mod server;

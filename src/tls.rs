@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let read = || {
@@ -42,4 +42,17 @@ pub fn trusting(roots: RootCertStore) -> Result<ClientConfig> {
 pub fn provider() -> Arc<CryptoProvider> {
     pingora_core::tls::install_default_crypto_provider();
     CryptoProvider::get_default().expect("one was just installed").clone()
+}
+
+pub fn server_config(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>> {
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("cannot read a private key from {}", key.display()))?;
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth();
+    let mut config = builder
+        .with_single_cert(certificates(certificate)?, key)
+        .context("the certificate and the key do not go together")?;
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config))
 }

@@ -4,18 +4,17 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
-use smallvec::SmallVec;
 
 use crate::key::{FoldBuffer, Match, Shape};
 use crate::message::Header;
-use crate::route::{PlainRequest, Role};
+use crate::route::{PlainRequest, Role, Variant, add_line};
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 pub struct Case<'a> {
     pub(super) plain: &'a PlainRequest<'a>,
     /// Requests with the same variant get the same answer, echoes aside.
-    pub(super) variant: SmallVec<[u8; 512]>,
+    pub(super) variant: Variant,
     pub(super) shape: Shape,
     /// The same for all spellings of the key.
     pub(super) key_hash: u64,
@@ -25,57 +24,30 @@ impl<'a> Case<'a> {
     pub fn new(plain: &'a PlainRequest<'a>) -> Self {
         let mut case = Self {
             plain,
-            variant: SmallVec::from_slice(plain.request.method.as_bytes()),
+            variant: plain.variant(),
             shape: Shape::of(&plain.key),
             key_hash: HASHER.hash_one(Match::Loose.fold(&plain.key.text, &mut FoldBuffer::new())),
         };
-        for (header, role) in plain.request.headers.iter().zip(&plain.roles) {
-            match role {
-                Role::Variant => case.add_to_variant(header.name, header.value),
-                Role::RequestId if is_echoable_id(header.value) => {
-                    case.add_to_variant(header.name, b"");
-                }
-                Role::ClientAddress if header.name.eq_ignore_ascii_case("forwarded") => {
-                    let pairs =
-                        header.value.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
-                    let names_a_hop = |pair: &[u8]| {
-                        [&b"for="[..], b"by="]
-                            .iter()
-                            .any(|name| pair.to_ascii_lowercase().starts_with(name))
-                    };
-                    pairs
-                        .filter(|pair| !names_a_hop(pair))
-                        .for_each(|pair| case.add_to_variant(header.name, pair));
-                }
-                _ => {}
-            }
+        for id in case.request_ids() {
+            add_line(&mut case.variant, id.name, b"");
         }
-        for (name, _) in &plain.ignored_params {
-            case.add_to_variant("?", name.as_bytes());
-        }
+        plain
+            .ignored_params
+            .iter()
+            .for_each(|(name, _)| add_line(&mut case.variant, "?", name.as_bytes()));
         case
-    }
-
-    /// No name or value can hold a line break, so distinct variants never read the same.
-    fn add_to_variant(&mut self, name: &str, value: &[u8]) {
-        self.variant.push(b'\n');
-        let start = self.variant.len();
-        self.variant.extend_from_slice(name.as_bytes());
-        self.variant[start..].make_ascii_lowercase();
-        self.variant.push(b':');
-        self.variant.extend_from_slice(value);
     }
 
     pub(super) fn key_length(&self) -> usize {
         self.plain.key.raw.len()
     }
 
-    fn headers(&self) -> impl Iterator<Item = (&'a Header<'a>, Role)> {
+    fn headers(&self) -> impl Iterator<Item = (&'a Header<'a>, Role)> + use<'a> {
         self.plain.request.headers.iter().zip(self.plain.roles.iter().copied())
     }
 
     /// The request ids that a template may repeat.
-    pub(super) fn request_ids(&self) -> impl Iterator<Item = &'a Header<'a>> {
+    pub(super) fn request_ids(&self) -> impl Iterator<Item = &'a Header<'a>> + use<'a> {
         self.headers()
             .filter(|(header, role)| *role == Role::RequestId && is_echoable_id(header.value))
             .map(|(header, _)| header)
@@ -90,7 +62,7 @@ impl<'a> Case<'a> {
                 .any(|name| header.name.eq_ignore_ascii_case(name)),
             Role::ClientAddress | Role::Ignored => true,
             Role::RequestId => !is_echoable_id(header.value),
-            Role::Variant | Role::Connection | Role::BodyLength => false,
+            Role::Variant | Role::Condition | Role::Connection | Role::BodyLength => false,
         });
         let params =
             self.plain.ignored_params.iter().map(|(name, value)| (*name, value.as_bytes()));

@@ -140,7 +140,7 @@ impl Learner {
         }
     }
 
-    pub fn standing(&self, case: &Case, now: Moment) -> Standing<'_> {
+    pub fn standing(&self, case: &Case, now: Moment, may_audit: bool) -> Standing<'_> {
         if self.exceptions.contains(&case.key_hash) {
             return Standing::Exception;
         }
@@ -156,7 +156,9 @@ impl Learner {
             .find_map(|evidence| evidence.class_for(case).map(|class| (&evidence.template, class)));
         match ready {
             None => Standing::Learning,
-            Some((_, class)) if self.auditor.is_due(case.key_hash, &class.checked_at, now) => {
+            Some((_, class))
+                if may_audit && self.auditor.is_due(case.key_hash, &class.checked_at, now) =>
+            {
                 Standing::AuditDue
             }
             Some((template, _)) => Standing::Ready(template),
@@ -209,6 +211,20 @@ impl Learner {
 
     pub fn forget_answers(&mut self) {
         self.variants.clear();
+    }
+
+    /// The headers of the variant that was last learned from, as `name:value`.
+    pub fn usual_headers(&self, method: &str) -> Vec<String> {
+        let variants = self.variants.iter().filter(|(name, _)| name.starts_with(method.as_bytes()));
+        let usual = variants.max_by_key(|(_, variant)| {
+            (variant.templates.iter().any(Evidence::is_confirmed), variant.observed_at)
+        });
+        let text = usual.map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
+        text.lines()
+            .skip(1)
+            .filter(|line| !line.starts_with('?') && !line.ends_with(':'))
+            .map(Into::into)
+            .collect()
     }
 
     pub fn progress(&self) -> Progress {

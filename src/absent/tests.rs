@@ -70,7 +70,7 @@ impl Lesson {
     /// The answer's bytes, or the standing. Asks twice, as the first try may be a sampled audit.
     fn ask(&mut self, key: &str) -> Result<String, String> {
         let mut once = || {
-            self.with_case(key, |learner, case, now| match learner.standing(case, now) {
+            self.with_case(key, |learner, case, now| match learner.standing(case, now, true) {
                 Standing::Ready(template) => {
                     let mut wire = Wire::default();
                     template.render(case, "today", &mut wire);
@@ -230,7 +230,7 @@ fn audits_cover_idle_classes_and_hot_keys_and_stay_rare() {
     let mut lesson = Lesson::taught(not_found);
     let is_audited = |lesson: &mut Lesson, key: &str| {
         lesson.with_case(key, |learner, case, now| {
-            matches!(learner.standing(case, now), Standing::AuditDue)
+            matches!(learner.standing(case, now, true), Standing::AuditDue)
         })
     };
     assert_eq!((100..20_000).filter(|number| is_audited(&mut lesson, &key(*number))).count(), 1);

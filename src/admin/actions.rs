@@ -2,24 +2,19 @@
 
 use axum::extract::{Path, State};
 use http::{HeaderMap, StatusCode};
+use tracing::info;
 
-use super::Admin;
+use super::{Admin, Refusal};
 
-pub(super) type Outcome = Result<&'static str, (StatusCode, &'static str)>;
+type Target = Path<(String, String)>;
 
 pub(super) async fn on_set(
     State(admin): State<Admin>,
-    Path((name, action)): Path<(String, String)>,
+    Path((name, action)): Target,
     headers: HeaderMap,
-) -> Outcome {
-    admin.authorize(&headers)?;
-    let site = admin.proxy.site();
-    let set = site
-        .gate
-        .sets()
-        .iter()
-        .find(|set| set.name() == name)
-        .ok_or((StatusCode::NOT_FOUND, "there is no such set\n"))?;
+) -> Result<&'static str, Refusal> {
+    admin.require_token(&headers)?;
+    let set = admin.set(&name)?;
     match &*action {
         "rebuild" => set.request_rebuild(),
         "accept-export" => set.accept_export(),
@@ -27,10 +22,33 @@ pub(super) async fn on_set(
         _ => {
             return Err((
                 StatusCode::NOT_FOUND,
-                "the actions on a set are rebuild, accept-export and dismiss-writes\n",
+                "the actions on a set are rebuild, accept-export and dismiss-writes",
             ));
         }
     }
-    tracing::info!(set = name, action, "admin action");
+    info!(set = name, action, "admin action");
+    Ok("ok\n")
+}
+
+pub(super) async fn on_route(
+    State(admin): State<Admin>,
+    Path((name, action)): Target,
+    headers: HeaderMap,
+) -> Result<&'static str, Refusal> {
+    admin.require_token(&headers)?;
+    let site = admin.proxy.site();
+    let route = site.gate.route(&name).ok_or((StatusCode::NOT_FOUND, "there is no such route"))?;
+    match &*action {
+        "pause" => route.set_paused(true),
+        "resume" => route.set_paused(false),
+        "purge" => route.purge(),
+        _ => {
+            return Err((
+                StatusCode::NOT_FOUND,
+                "the actions on a route are pause, resume and purge",
+            ));
+        }
+    }
+    info!(route = name, action, "admin action");
     Ok("ok\n")
 }

@@ -12,9 +12,10 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::proxy::{Address, Limits, Origin, Timeouts};
+use crate::proxy::{Address, ForwardedHeaders, Limits, Origin, Timeouts, UpstreamSettings};
 use crate::source::list::as_text;
 pub use route::RouteConfig;
 pub use set::SetConfig;
@@ -23,11 +24,22 @@ use value::{OneOrMany, Parsed, Secret};
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_THREADS: usize = 1024;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    #[serde(default)]
     listen: OneOrMany<Parsed<Address>>,
     upstream: OneOrMany<Parsed<Origin>>,
+    pub tls: Option<TlsConfig>,
+    upstream_ca_file: Option<PathBuf>,
+    health_check: Option<String>,
+    #[serde(default)]
+    pub forwarded_headers: ForwardedHeaders,
+    #[serde(default)]
+    pub explain_header: bool,
+    access_log: Option<PathBuf>,
+    #[schemars(with = "Option<String>")]
+    cache_size: Option<bytesize::ByteSize>,
     admin: Option<Parsed<Address>>,
     threads: Option<NonZeroUsize>,
     state_dir: Option<PathBuf>,
@@ -44,6 +56,20 @@ pub struct Config {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    listen: OneOrMany<Parsed<Address>>,
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+impl TlsConfig {
+    pub fn server_config(&self, folder: &Path) -> Result<std::sync::Arc<rustls::ServerConfig>> {
+        crate::tls::server_config(&folder.join(&self.certificate), &folder.join(&self.key))
+    }
 }
 
 impl Config {
@@ -72,8 +98,55 @@ impl Config {
         Ok(config)
     }
 
-    pub fn listen(&self) -> Vec<Address> {
-        self.listen.0.iter().map(|address| self.locate(&address.0)).collect()
+    /// Each address, and whether it has TLS.
+    pub fn listeners(&self) -> Vec<(Address, bool)> {
+        let with_tls = self.tls.iter().flat_map(|tls| &tls.listen.0).map(|address| (address, true));
+        self.listen
+            .0
+            .iter()
+            .map(|address| (address, false))
+            .chain(with_tls)
+            .map(|(address, is_tls)| (self.locate(&address.0), is_tls))
+            .collect()
+    }
+
+    pub fn access_log(&self) -> Option<PathBuf> {
+        self.access_log.as_ref().map(|path| self.folder.join(path))
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        self.cache_size.unwrap_or(bytesize::ByteSize::mib(64)).as_u64()
+    }
+
+    /// Whether a set that is running for `self` also serves `other`.
+    pub fn builds_same_set(&self, other: &Self, name: &str) -> bool {
+        let sets = self.sets.get(name).zip(other.sets.get(name));
+        sets.is_some_and(|(own, other)| own.has_same_keys(other))
+            && (self.state_dir(), &self.redis) == (other.state_dir(), &other.redis)
+    }
+
+    /// With every request forwarded.
+    pub fn observing(mut self) -> Self {
+        self.routes.iter_mut().for_each(|route| route.mode = crate::route::Mode::Observe);
+        self
+    }
+
+    /// For a private copy of the gate, which must not get in the way of a running one.
+    pub fn for_trial(self, state_dir: &Path) -> Self {
+        let anywhere = || Parsed(Address::Tcp(([127, 0, 0, 1], 0).into()));
+        let (listen, admin, threads) =
+            (OneOrMany(vec![anywhere()]), Some(anywhere()), Some(NonZeroUsize::MIN));
+        Self {
+            listen,
+            admin,
+            threads,
+            state_dir: Some(state_dir.into()),
+            tls: None,
+            redis: None,
+            access_log: None,
+            health_check: None,
+            ..self
+        }
     }
 
     pub fn admin(&self) -> Address {
@@ -86,12 +159,17 @@ impl Config {
         self.admin_token.clone().map(|token| token.0)
     }
 
-    pub fn origins(&self) -> Vec<Origin> {
+    pub fn upstream_settings(&self) -> UpstreamSettings {
         let origins = self.upstream.0.iter().map(|origin| match &origin.0 {
             Origin::Unix(path) => Origin::Unix(self.folder.join(path)),
             origin => origin.clone(),
         });
-        origins.collect()
+        UpstreamSettings {
+            origins: origins.collect(),
+            ca_file: self.upstream_ca_file.as_ref().map(|path| self.folder.join(path)),
+            health_check: self.health_check.clone(),
+            connect_timeout: self.timeouts.connect,
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -121,11 +199,17 @@ impl Config {
     }
 
     fn validate(&self) -> Result<()> {
-        ensure!(!self.listen.0.is_empty(), "listen: name at least one address");
+        ensure!(!self.listeners().is_empty(), "listen: name at least one address");
         ensure!(!self.upstream.0.is_empty(), "upstream: name at least one URL");
         ensure!(
             self.admin_token().is_none_or(|token| token.len() >= 16),
             "admin_token: use at least 16 characters, as from `openssl rand -hex 16`"
+        );
+        let is_target =
+            |path: &str| path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            self.health_check.as_deref().is_none_or(is_target),
+            "health_check: write a path like /healthz"
         );
         ensure!(self.threads() <= MAX_THREADS, "threads: at most {MAX_THREADS}");
         let Timeouts { header, idle, connect, upstream, drain } = self.timeouts;
@@ -149,7 +233,7 @@ impl Config {
             let check = || {
                 check_name(&route.name)?;
                 route.build()?;
-                self.sets_named(Some(&route.set))?;
+                self.sets_named(route.set.as_deref())?;
                 self.routes[..index]
                     .iter()
                     .try_for_each(|earlier| route.check_distinct_from(earlier))

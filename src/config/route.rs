@@ -1,27 +1,33 @@
 //! One entry under `routes:`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arc_swap::ArcSwap;
 use http::{HeaderName, HeaderValue, StatusCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::value::{OneOrMany, Parsed};
 use crate::absent::{self, Template};
 use crate::key::Syntax;
 use crate::message::is_hop_by_hop;
-use crate::route::{Exceptions, HeaderRules, Mode, Pattern, Role, Route};
+use crate::route::{BodyKey, Exceptions, HeaderRules, Mode, Pattern, Role, Route};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RouteConfig {
     pub name: String,
     path: Parsed<Pattern>,
-    pub set: String,
-    host: Option<String>,
+    /// Without one, the route only caches.
+    pub set: Option<String>,
+    pub host: Option<String>,
+    method: Option<String>,
+    key: Option<BodyKey>,
+    cache: Option<CacheConfig>,
     #[serde(default)]
-    mode: Mode,
+    pub mode: Mode,
     absent_status: Option<OneOrMany<u16>>,
     absent: Option<WrittenAnswer>,
     key_pattern: Option<String>,
@@ -35,7 +41,7 @@ pub struct RouteConfig {
     ignore_params: OneOrMany<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WrittenAnswer {
     status: u16,
@@ -45,10 +51,48 @@ struct WrittenAnswer {
     body: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "cache must be true, false or { ttl: 30s }")]
+enum CacheConfig {
+    Enabled(bool),
+    Ttl {
+        #[serde(with = "humantime_serde")]
+        #[schemars(with = "String")]
+        ttl: Duration,
+    },
+}
+
 impl RouteConfig {
+    /// Nothing if the route does not cache; else how long a response without cache headers is fresh.
+    pub fn cache_ttl(&self) -> Option<Option<Duration>> {
+        match self.cache {
+            Some(CacheConfig::Enabled(false)) => None,
+            Some(CacheConfig::Ttl { ttl }) => {
+                Some(Some(ttl.min(Duration::from_secs(u32::MAX.into()))))
+            }
+            _ => Some(None),
+        }
+    }
+
+    fn check_key_place(&self) -> Result<()> {
+        let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
+        match (&*method, &self.key, self.path.0.has_key()) {
+            ("POST", Some(BodyKey::Json(pointer)), _) if !pointer.starts_with('/') => {
+                bail!("key: write the field as a JSON pointer: /{pointer}")
+            }
+            ("GET", None, true) | ("POST", Some(_), false) => Ok(()),
+            ("GET", None, false) => bail!("path must contain {{key}}, as in /users/{{key}}"),
+            _ => bail!(
+                "a lookup is a GET with {{key}} in its path, or has `method: POST` and `key: {{ json: /name }}` or `key: {{ form: name }}`"
+            ),
+        }
+    }
+
     pub fn build(&self) -> Result<(Route, absent::Settings)> {
-        let syntax =
-            self.key_pattern.as_deref().map(Syntax::pattern).transpose().context("key_pattern")?;
+        self.check_key_place()?;
+        // Without a set no key is judged, so any that is unambiguous will do.
+        let pattern = self.key_pattern.as_deref().or(self.set.is_none().then_some(".+"));
+        let syntax = pattern.map(Syntax::pattern).transpose().context("key_pattern")?;
         if let Some(host) = &self.host {
             host.parse::<http::uri::Authority>()
                 .context("host: write a name like api.example.com")?;
@@ -57,9 +101,14 @@ impl RouteConfig {
             name: self.name.clone(),
             host: self.host.clone(),
             pattern: self.path.0.clone(),
+            body_key: self.key.clone(),
             mode: self.mode,
             syntax: syntax.unwrap_or_default(),
-            except: Exceptions::with_reserved_words(&self.except.0),
+            except: if self.set.is_some() && self.key.is_none() {
+                Exceptions::with_reserved_words(&self.except.0)
+            } else {
+                Exceptions::new(&self.except.0)
+            },
             headers: ArcSwap::from_pointee(self.header_rules()?),
             ignore_params: self.ignore_params.0.clone(),
         };

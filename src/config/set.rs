@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Config;
 use super::source::SourceConfig;
-use crate::filter::Kind;
+use crate::filter::{Kind, RATES};
 use crate::key::Match;
 use crate::keyset::{Settings, Snapshot};
 use crate::ledger::Redis;
@@ -17,7 +18,7 @@ use crate::source::Source;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetConfig {
     source: SourceConfig,
@@ -28,20 +29,27 @@ pub struct SetConfig {
     filter: Kind,
     false_positive_rate: Option<f64>,
     capacity: Option<u64>,
+    #[schemars(with = "Option<String>")]
     max_memory: Option<ByteSize>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     rebuild_every: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     max_staleness: Duration,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     max_age: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     export_lag: Option<Duration>,
     #[serde(default)]
     writes: Vec<WriteConfig>,
+    #[serde(default)]
+    publish: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WriteConfig {
     method: Option<String>,
@@ -51,7 +59,7 @@ struct WriteConfig {
     harmless: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Freshness {
     Live,
@@ -59,6 +67,11 @@ enum Freshness {
 }
 
 impl SetConfig {
+    /// Rules for writes can change without a new filter.
+    pub(super) fn has_same_keys(&self, other: &Self) -> bool {
+        *self == Self { writes: self.writes.clone(), ..other.clone() }
+    }
+
     /// Nothing for a live set, whose source shows every write.
     pub fn write_rules(&self) -> Result<Option<WriteRules>> {
         let rules = self.writes.iter().map(|write| {
@@ -82,6 +95,10 @@ impl SetConfig {
             "writes, max_age and export_lag only apply with `freshness: snapshot`"
         );
         self.write_rules()?;
+        ensure!(
+            !self.publish || !self.source.is_filter(),
+            "publish needs the keys, which a filter file does not have"
+        );
         let snapshot = Snapshot {
             max_age: self.max_age.unwrap_or(DAY * 2),
             export_lag: self.export_lag.unwrap_or(DAY),
@@ -92,21 +109,23 @@ impl SetConfig {
                 .transpose()
                 .context("redis")?,
         };
+        let defaults = Settings::default();
         let settings = Settings {
             name: name.into(),
             matching: self.matching,
             kind: self.filter,
-            false_positive_rate: self.false_positive_rate.unwrap_or(0.001),
+            false_positive_rate: self.false_positive_rate.unwrap_or(defaults.false_positive_rate),
             capacity: self.capacity,
-            max_memory: self.max_memory.unwrap_or(ByteSize::gib(1)).as_u64(),
-            rebuild_every: self.rebuild_every.unwrap_or(Duration::from_secs(3600)),
+            max_memory: self.max_memory.map_or(defaults.max_memory, |size| size.as_u64()),
+            rebuild_every: self.rebuild_every.unwrap_or(defaults.rebuild_every),
             max_staleness: self.max_staleness,
             state_dir: config.state_dir(),
+            publish: self.publish,
             is_export: is_snapshot || self.source.is_list(),
             snapshot: is_snapshot.then_some(snapshot),
         };
         ensure!(
-            (1e-6..=0.5).contains(&settings.false_positive_rate),
+            RATES.contains(&settings.false_positive_rate),
             "false_positive_rate must be between 0.000001 and 0.5; 0.001 is one in a thousand"
         );
         ensure!(

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::value::{Secret, Text};
@@ -13,11 +14,11 @@ use crate::source::list::{Download, Format, List, Location, Program, Reading};
 use crate::source::mysql::Mysql;
 use crate::source::postgres::Postgres;
 use crate::source::sqlite::Sqlite;
-use crate::source::{Column, Lookups, Selection, ServerUrl, Source};
+use crate::source::{Column, FilterFile, Lookups, Selection, ServerUrl, Source};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceConfig {
     sqlite: Option<PathBuf>,
@@ -26,6 +27,7 @@ pub struct SourceConfig {
     file: Option<PathBuf>,
     url: Option<Secret>,
     command: Option<Vec<Secret>>,
+    filter: Option<PathBuf>,
     table: Option<String>,
     column: Option<Text>,
     query: Option<String>,
@@ -34,12 +36,17 @@ pub struct SourceConfig {
     headers: Option<BTreeMap<String, Secret>>,
     ca_file: Option<PathBuf>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     timeout: Option<Duration>,
 }
 
 impl SourceConfig {
     pub fn is_list(&self) -> bool {
-        self.file.is_some() || self.url.is_some() || self.command.is_some()
+        self.file.is_some() || self.url.is_some() || self.command.is_some() || self.is_filter()
+    }
+
+    pub fn is_filter(&self) -> bool {
+        self.filter.is_some()
     }
 
     pub fn build(
@@ -70,6 +77,8 @@ impl SourceConfig {
                 server,
                 lookups: self.lookups(matching, Selection::from_query)?,
             }));
+        } else if let Some(path) = &self.filter {
+            return Ok(Box::new(FilterFile(folder.join(path))));
         } else if let Some(url) = &self.url {
             let headers = self
                 .headers
@@ -108,6 +117,7 @@ impl SourceConfig {
             ("postgres", self.postgres.is_some(), DATABASE),
             ("mysql", self.mysql.is_some(), DATABASE),
             ("file", self.file.is_some(), &["format"]),
+            ("filter", self.is_filter(), &[]),
             ("url", self.url.is_some(), &["format", "headers", "ca_file", "timeout"]),
             ("command", self.command.is_some(), &["format", "timeout"]),
         ];

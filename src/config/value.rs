@@ -1,9 +1,11 @@
 //! Shapes that several settings share.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
 /// Text that is parsed while the file is read, so that an error carries its line.
@@ -57,7 +59,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
 }
 
 /// Text that may hold a password, and is never printed.
-#[derive(Clone, PartialEq, serde::Deserialize)]
+#[derive(Clone, PartialEq, serde::Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Secret(pub String);
 
@@ -67,7 +69,27 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Text, which may be written as a number.
-#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+/// A name, or a position.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Text(pub String);
+pub struct Text(#[schemars(extend("type" = ["string", "integer"]))] pub String);
+
+impl<T> JsonSchema for Parsed<T> {
+    fn schema_name() -> Cow<'static, str> {
+        "Parsed".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        String::json_schema(generator)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("OneOrMany{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({ "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()] })
+    }
+}

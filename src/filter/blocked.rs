@@ -30,13 +30,6 @@ impl<'a, const BITS: u32> Blocked<'a, BITS> {
         self.cells(hash).all(|(word, shift)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0)
     }
 
-    pub fn insert_all(self, hashes: impl Iterator<Item = u64> + Clone) {
-        // Touching every line first lets the processor fetch them side by side.
-        let touch = |sum, hash| sum ^ self.line(hash).0[0].load(Relaxed);
-        std::hint::black_box(hashes.clone().fold(0, touch));
-        hashes.for_each(|hash| self.insert(hash));
-    }
-
     pub fn insert(self, hash: u64) {
         self.update(hash, |count| (count + 1).min(Self::FULL));
     }

@@ -16,7 +16,21 @@ use blocked::{Bloom, Counting};
 use cuckoo::Cuckoo;
 pub use sizing::Layout;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+/// The false-positive rates that a filter can be sized for.
+pub const RATES: std::ops::RangeInclusive<f64> = 1e-6..=0.5;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// The smallest. A deleted key stays a "maybe" until the next rebuild.
@@ -142,15 +156,26 @@ impl Filter {
         }
     }
 
+    /// Touches the keys' lines, so that the processor fetches them side by side.
+    pub fn prefetch(&self, hashes: &[KeyHash]) {
+        let touch = |sum, hash: &KeyHash| {
+            sum ^ self.lines[scale(hash.0, self.lines.len())].0[0].load(Relaxed)
+        };
+        if self.layout.kind != Kind::Cuckoo {
+            std::hint::black_box(hashes.iter().fold(0, touch));
+        }
+    }
+
     /// Never fails: past its capacity a filter only says "maybe" more often.
     ///
     /// Takes a batch because the cache misses of neighbouring keys then overlap.
     pub fn insert(&self, hashes: &[KeyHash]) {
+        self.prefetch(hashes);
         let hashes = hashes.iter().map(|hash| hash.0);
         self.keys.fetch_add(hashes.len() as u64, Relaxed);
         match self.layout.kind {
-            Kind::Bloom => self.bloom().insert_all(hashes),
-            Kind::Counting => self.counting().insert_all(hashes),
+            Kind::Bloom => hashes.for_each(|hash| self.bloom().insert(hash)),
+            Kind::Counting => hashes.for_each(|hash| self.counting().insert(hash)),
             Kind::Cuckoo => hashes.for_each(|hash| self.cuckoo().insert(hash)),
         }
     }

@@ -1,23 +1,34 @@
-//! Takes one request through routing, the filter and the decision, and learns from the response.
+//! Takes one request through routing, the filter, the cache and the decision, and learns from the
+//! response: [`Gate::begin`] answers or returns a [`Ticket`].
 //!
-//! This module only sequences the steps. The policy is in [`crate::decide`] and [`crate::absent`].
+//! This module only sequences the steps. The policy is in [`crate::decide`], [`crate::absent`] and
+//! [`crate::cache`].
 
+mod caching;
+mod explain;
+mod guarded;
+mod published;
 mod status;
 mod study;
+mod ticket;
+mod traffic;
 mod writes;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
-use crate::absent::{self, Case, Learner};
-use crate::clock::with_http_date;
-use crate::decide::{Decision, Facts, Reason, decide};
-use crate::keyset::{KeySet, Lookup};
-use crate::message::{Request, Response, Wire};
-use crate::route::{PlainRequest, Route, Router};
-use status::RouteCounts;
-pub use status::{RouteStatus, Status};
+use crate::cache::Cache;
+use crate::clock::{AtomicMoment, Moment};
+use crate::decide::{Facts, Reason, decide};
+use crate::keyset::KeySet;
+use crate::message::{Request, Wire, is_safe_method};
+use crate::route::Router;
+pub use caching::RouteCache;
+pub use explain::{Explanation, Question};
+pub use guarded::GuardedRoute;
+pub use status::{RouteCounts, RouteState, RouteStatus, Status};
+pub use ticket::{Handling, Ticket};
+use ticket::{Mutation, Routed};
+pub use traffic::Traffic;
 pub use writes::WatchedSet;
 use writes::{OpenWrite, Unrecorded};
 
@@ -26,164 +37,147 @@ pub struct Gate {
     routes: Vec<Arc<GuardedRoute>>,
     sets: Vec<Arc<KeySet>>,
     watched: Vec<WatchedSet>,
-    unrouted: RouteCounts,
+    cache: Arc<Cache>,
+    traffic: Arc<Traffic>,
+    unrouted: Arc<RouteCounts>,
+    /// When a request with an unsafe method last ended.
+    mutated_at: AtomicMoment,
 }
 
-/// A route, with its set and what it has learned.
-pub struct GuardedRoute {
-    route: Route,
-    set: Arc<KeySet>,
-    absent: absent::Settings,
-    learner: RwLock<Learner>,
-    counts: RouteCounts,
-}
-
+#[expect(clippy::large_enum_variant, reason = "a verdict is moved once, and never stored")]
 pub enum Verdict<'a> {
     /// The whole response has been written.
-    Answered,
+    Answered(Reason),
+    /// A stale response has been written, which [`Gate::refresh`] can renew.
+    AnsweredStale,
     Forward(Ticket<'a>),
 }
 
-/// Follows a forwarded request, to be handed the service's response.
-pub struct Ticket<'a> {
-    pub reason: Reason,
-    /// Present for a plain request: its route, its raw key, and what the filter said.
-    lookup: Option<(&'a GuardedRoute, &'a str, Lookup)>,
-    writes: Vec<OpenWrite<'a>>,
+impl Verdict<'_> {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Answered(reason) | Self::Forward(Ticket { reason, .. }) => *reason,
+            Self::AnsweredStale => Reason::CacheHit,
+        }
+    }
 }
 
 impl Gate {
+    /// Counts go on from those of the gate that this one replaces.
     pub fn new(
         sets: Vec<Arc<KeySet>>,
         routes: Vec<Arc<GuardedRoute>>,
         watched: Vec<WatchedSet>,
+        cache: Arc<Cache>,
+        previous: Option<&Self>,
     ) -> Self {
         let router = Router::new(routes.iter().map(|guarded| &guarded.route));
-        Self { router, routes, sets, watched, unrouted: RouteCounts::default() }
+        let (traffic, unrouted) =
+            previous.map(|gate| (gate.traffic.clone(), gate.unrouted.clone())).unwrap_or_default();
+        let mutated_at = AtomicMoment::default();
+        mutated_at.set(Moment::now());
+        Self { router, routes, sets, watched, cache, traffic, unrouted, mutated_at }
     }
 
     pub fn sets(&self) -> &[Arc<KeySet>] {
         &self.sets
     }
 
-    /// Whether [`Self::begin`] wants to see the request's body.
-    pub fn needs_body(&self, request: &Request) -> bool {
-        self.watched.iter().any(|watched| watched.needs_body(request))
+    pub fn set(&self, name: &str) -> Option<&Arc<KeySet>> {
+        self.sets.iter().find(|set| set.name() == name)
     }
 
+    pub fn route(&self, name: &str) -> Option<&Arc<GuardedRoute>> {
+        self.routes.iter().find(|route| route.name() == name)
+    }
+
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.cache
+    }
+
+    fn find<'a>(&'a self, request: &Request<'a>) -> Option<(&'a GuardedRoute, &'a str)> {
+        self.router.find(request).map(|(index, raw_key)| (&*self.routes[index], raw_key))
+    }
+
+    /// Whether [`Self::begin`] wants to see the request's body.
+    pub fn needs_body(&self, request: &Request) -> bool {
+        self.find(request).is_some_and(|(guarded, _)| guarded.route.is_lookup_by_post(request))
+            || self.watched.iter().any(|watched| watched.needs_body(request))
+    }
+
+    /// Counts the request, once.
     pub async fn begin<'a>(&'a self, request: &'a Request<'a>, wire: &mut Wire) -> Verdict<'a> {
+        self.traffic.note_visit(request);
+        let found = self.find(request);
+        let is_lookup = found.is_some_and(|(guarded, _)| guarded.route.is_lookup_by_post(request));
         let mut writes = Vec::new();
-        for (watched, effect) in
-            self.watched.iter().filter_map(|watched| Some((watched, watched.effect(request)?)))
+        if !is_lookup
+            && !self.watched.is_empty()
+            && self.open_writes(request, &mut writes).await.is_err()
         {
-            match Box::pin(watched.open(request, effect)).await {
-                Ok(write) => writes.extend(write),
-                Err(Unrecorded) => {
-                    writes.into_iter().for_each(OpenWrite::cancel);
-                    self.unrouted.count(Reason::Unrecorded);
-                    wire.error(http::StatusCode::SERVICE_UNAVAILABLE, request.is_head());
-                    return Verdict::Answered;
-                }
-            }
+            wire.note = Reason::Unrecorded.label();
+            wire.error(http::StatusCode::SERVICE_UNAVAILABLE, request.is_head());
+            self.unrouted.count(Reason::Unrecorded);
+            writes.into_iter().for_each(OpenWrite::cancel);
+            return Verdict::Answered(Reason::Unrecorded);
         }
-        let mut verdict = self.look_up(request, wire).await;
-        match &mut verdict {
-            Verdict::Forward(ticket) => ticket.writes = writes,
-            Verdict::Answered => writes.into_iter().for_each(OpenWrite::cancel),
+        wire.note = Reason::Published.label();
+        let (counts, mut verdict) = match found {
+            _ if self.serve_published(request, wire) => {
+                (&*self.unrouted, Verdict::Answered(Reason::Published))
+            }
+            Some((guarded, raw_key)) if writes.is_empty() => {
+                (&guarded.counts, guarded.begin(self, request, raw_key, wire).await)
+            }
+            Some((guarded, _)) => {
+                (&guarded.counts, Verdict::Forward(Ticket::new(Reason::Method, None)))
+            }
+            None => (
+                &*self.unrouted,
+                Verdict::Forward(Ticket::new(decide(Facts::NoRoute).reason(), None)),
+            ),
+        };
+        counts.count(verdict.reason());
+        if let Verdict::Forward(ticket) = &mut verdict {
+            wire.note = ticket.reason.label();
+            ticket.writes = writes;
+            ticket.mutation = (!is_lookup && !is_safe_method(request.method)).then(|| Mutation {
+                gate: self,
+                request,
+                was_refused: false,
+            });
         }
         verdict
     }
 
-    async fn look_up<'a>(&'a self, request: &'a Request<'a>, wire: &mut Wire) -> Verdict<'a> {
-        let Some((index, raw_key)) = self.router.find(request) else {
-            return self.unrouted.forward(Facts::NoRoute);
-        };
-        let guarded = &*self.routes[index];
-        let plain = match guarded.route.screen(request, raw_key) {
-            Ok(plain) => plain,
-            Err(oddity) => return guarded.counts.forward(Facts::Odd(oddity)),
-        };
-        let lookup = guarded.set.lookup(&plain.key.text, request.arrived).await;
-        if matches!(lookup, Lookup::Missing(_) | Lookup::Stale | Lookup::OpenWrite) {
-            guarded.set.tally().negatives.increment();
+    async fn open_writes<'a>(
+        &'a self,
+        request: &Request<'_>,
+        writes: &mut Vec<OpenWrite<'a>>,
+    ) -> Result<(), Unrecorded> {
+        for (watched, effect) in
+            self.watched.iter().filter_map(|watched| Some((watched, watched.effect(request)?)))
+        {
+            writes.extend(Box::pin(watched.open(request, effect)).await?);
         }
-        let reason = guarded.answer(&plain, lookup, wire);
-        guarded.counts.count(reason);
-        match reason {
-            Reason::Missing => Verdict::Answered,
-            reason => Verdict::Forward(Ticket {
-                reason,
-                lookup: Some((guarded, raw_key, lookup)),
-                writes: Vec::new(),
-            }),
-        }
-    }
-}
-
-impl GuardedRoute {
-    pub fn new(route: Route, set: Arc<KeySet>, absent: absent::Settings) -> Self {
-        let learner = RwLock::new(Learner::new(absent.clone()));
-        Self { route, set, absent, learner, counts: RouteCounts::default() }
+        Ok(())
     }
 
-    /// Decides, and writes the absent answer if that is the decision.
-    fn answer(&self, plain: &PlainRequest, lookup: Lookup, wire: &mut Wire) -> Reason {
-        let (mode, now) = (self.route.mode, plain.request.arrived);
-        let Lookup::Missing(_) = lookup else {
-            return decide(Facts::Plain { lookup, standing: None, mode }).reason();
-        };
-        let (case, learner) = (Case::new(plain), self.learner.read());
-        let decision =
-            decide(Facts::Plain { lookup, standing: Some(learner.standing(&case, now)), mode });
-        if let Decision::Absent(template) = decision {
-            with_http_date(now, |date| template.render(&case, date, wire));
-        }
-        decision.reason()
-    }
-}
-
-impl RouteCounts {
-    fn forward(&self, facts: Facts) -> Verdict<'static> {
-        let reason = decide(facts).reason();
-        self.count(reason);
-        if let Facts::Odd(oddity) = facts {
-            self.blame(oddity);
-        }
-        Verdict::Forward(Ticket { reason, lookup: None, writes: Vec::new() })
-    }
-}
-
-impl Ticket<'_> {
-    /// Whether [`Self::finish`] needs the headers and body of a response with this status.
-    pub fn needs_content(&self, status: u16) -> bool {
-        self.writes.iter().any(OpenWrite::needs_content)
-            || self.lookup.is_some_and(|(guarded, _, lookup)| match lookup {
-                Lookup::Missing(_) => guarded.absent.is_absent_status(status),
-                Lookup::Maybe => {
-                    guarded.absent.is_absent_status(status) && !guarded.absent.denies(status)
-                }
-                _ => false,
-            })
+    /// A ticket with which to forward a request that was answered stale, unless there is no need.
+    pub fn refresh<'a>(&'a self, request: &'a Request<'a>) -> Option<Ticket<'a>> {
+        let (guarded, raw_key) = self.find(request)?;
+        let fill = guarded.cache.as_ref()?.refresh(&guarded.screen(request, raw_key).ok()?);
+        let lookup = guarded.set.as_ref().map(|_| crate::keyset::Lookup::NoFilter);
+        Some(Ticket::new(
+            Reason::CacheHit,
+            Some(Routed { guarded, raw_key, lookup, fill: Some(fill?) }),
+        ))
     }
 
-    /// The service never saw the request.
-    pub fn cancel(self) {
-        self.writes.into_iter().for_each(OpenWrite::cancel);
-    }
-
-    /// Must return before the client has the whole response, so that its next request benefits.
-    pub async fn finish(self, request: &Request<'_>, response: &Response) {
-        for write in self.writes {
-            Box::pin(write.finish(response)).await;
-        }
-        match self.lookup {
-            Some((guarded, raw_key, Lookup::Maybe)) => {
-                guarded.score_filter(request, raw_key, response)
-            }
-            Some((guarded, raw_key, Lookup::Missing(proof))) => {
-                Box::pin(guarded.study_miss(request, raw_key, response, proof)).await;
-            }
-            _ => {}
+    /// Voids every cached response for the target's key.
+    fn invalidate(&self, request: &Request) {
+        if let Some((GuardedRoute { cache: Some(cache), .. }, raw_key)) = self.find(request) {
+            cache.changes.note(&percent_encoding::percent_decode_str(raw_key).decode_utf8_lossy());
         }
     }
 }

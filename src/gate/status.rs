@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::traffic::MostMissed;
 use super::{Gate, GuardedRoute};
 use crate::absent::Progress;
+use crate::cache::CacheStatus;
 use crate::counter::Counter;
-use crate::decide::Reason;
+use crate::decide::{Facts, Reason};
 use crate::keyset::SetStatus;
 use crate::route::{Mode, Oddity};
 
@@ -17,9 +19,9 @@ const MAX_BLAMED_NAMES: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct RouteCounts {
+pub struct RouteCounts {
     requests: [Counter; Reason::ALL.len()],
-    pub audit_mismatches: Counter,
+    pub(super) audit_mismatches: Counter,
     headers: Mutex<Vec<Blame>>,
     params: Mutex<Vec<Blame>>,
 }
@@ -37,10 +39,10 @@ impl RouteCounts {
     }
 
     /// A newcomer to a full list wears all counts down by one, so only frequent names stay.
-    pub fn blame(&self, oddity: Oddity) {
-        let (list, name) = match oddity {
-            Oddity::Header(name) => (&self.headers, name),
-            Oddity::Param(name) => (&self.params, name),
+    pub fn blame(&self, facts: Facts) {
+        let (list, name) = match facts {
+            Facts::Odd(Oddity::Header(name)) => (&self.headers, name),
+            Facts::Odd(Oddity::Param(name)) => (&self.params, name),
             _ => return,
         };
         let Some(mut list) = list.try_lock().filter(|_| name.len() <= MAX_NAME_BYTES) else {
@@ -56,8 +58,9 @@ impl RouteCounts {
         }
     }
 
-    fn by_reason(&self) -> BTreeMap<Reason, u64> {
-        Reason::ALL.iter().map(|reason| (*reason, self.requests[*reason as usize].get())).collect()
+    fn by_reason(&self, routed: bool) -> BTreeMap<Reason, u64> {
+        let reasons = Reason::ALL.iter().filter(|reason| reason.is_routed() == routed);
+        reasons.map(|reason| (*reason, self.requests[*reason as usize].get())).collect()
     }
 }
 
@@ -66,17 +69,59 @@ pub struct Status {
     pub version: &'static str,
     pub sets: Vec<SetStatus>,
     pub routes: Vec<RouteStatus>,
-    /// Requests that matched no route.
-    pub unrouted: u64,
-    /// Writes that were refused, because they could not be recorded.
-    pub unrecorded: u64,
+    /// Requests that belong to no route.
+    pub unrouted: BTreeMap<Reason, u64>,
+    pub reasons: BTreeMap<Reason, &'static str>,
+    pub cache: CacheStatus,
+    pub first_time_visitors: u64,
+    pub most_missed: Option<MostMissed>,
+}
+
+impl Status {
+    /// Takes out whatever clients sent.
+    pub fn hide_keys(&mut self) {
+        self.most_missed = None;
+        self.routes.iter_mut().for_each(|route| route.unknown_params.clear());
+        for write in self
+            .sets
+            .iter_mut()
+            .flat_map(|set| &mut set.export)
+            .flat_map(|export| &mut export.unsettled_writes)
+        {
+            (write.request, write.advice) = ("(shown with the admin token)".into(), None);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RouteState {
+    Learning,
+    Answering,
+    Observing,
+    Suspended,
+    Paused,
+    /// The route has no set.
+    Caching,
+}
+
+impl RouteState {
+    pub const ALL: [(Self, &str); 6] = [
+        (Self::Learning, "learning"),
+        (Self::Answering, "answering"),
+        (Self::Observing, "observing"),
+        (Self::Suspended, "suspended"),
+        (Self::Paused, "paused"),
+        (Self::Caching, "caching"),
+    ];
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RouteStatus {
     pub name: String,
     pub path: String,
-    pub set: String,
+    pub set: Option<String>,
+    pub state: RouteState,
     pub mode: Mode,
     pub requests: BTreeMap<Reason, u64>,
     pub audit_mismatches: u64,
@@ -91,8 +136,11 @@ impl Gate {
             version: env!("CARGO_PKG_VERSION"),
             sets: self.sets.iter().map(|set| set.status()).collect(),
             routes: self.routes.iter().map(|guarded| guarded.status()).collect(),
-            unrouted: self.unrouted.requests[Reason::NoRoute as usize].get(),
-            unrecorded: self.unrouted.requests[Reason::Unrecorded as usize].get(),
+            unrouted: self.unrouted.by_reason(false),
+            reasons: Reason::ALL.iter().map(|reason| (*reason, reason.meaning())).collect(),
+            cache: self.cache.status(),
+            first_time_visitors: self.traffic.first_time_visitors.get(),
+            most_missed: Some(self.traffic.most_missed()),
         }
     }
 }
@@ -104,16 +152,24 @@ impl GuardedRoute {
             list.sort_by_key(|blame| Reverse(blame.forwards));
             list
         };
-        let mut requests = self.counts.by_reason();
-        requests.retain(|reason, _| !matches!(reason, Reason::NoRoute | Reason::Unrecorded));
+        let learning = self.learner.read().progress();
+        let state = match learning {
+            _ if self.is_paused() => RouteState::Paused,
+            _ if self.set.is_none() => RouteState::Caching,
+            Progress { suspended_for_misses: Some(_), .. } => RouteState::Suspended,
+            _ if self.route.mode == Mode::Observe => RouteState::Observing,
+            Progress { confirmed_classes: 0, .. } => RouteState::Learning,
+            _ => RouteState::Answering,
+        };
         RouteStatus {
             name: self.route.name.clone(),
             path: self.route.pattern.to_string(),
-            set: self.set.name().into(),
+            set: self.set.as_ref().map(|set| set.name().into()),
+            state,
             mode: self.route.mode,
-            requests,
+            requests: self.counts.by_reason(true),
             audit_mismatches: self.counts.audit_mismatches.get(),
-            learning: self.learner.read().progress(),
+            learning,
             unknown_headers: worst_first(&self.counts.headers),
             unknown_params: worst_first(&self.counts.params),
         }

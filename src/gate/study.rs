@@ -5,21 +5,58 @@ use std::time::SystemTime;
 use tracing::{error, info};
 
 use super::GuardedRoute;
+use super::caching::Fill;
 use crate::absent::{Case, Finding, Observation};
 use crate::clock::Moment;
 use crate::keyset::{Lookup, Proof};
 use crate::message::{Request, Response};
+use crate::route::PlainRequest;
 
 impl GuardedRoute {
+    /// The response's `Vary` may change which variant the request belongs to.
+    fn screen_again<'a>(
+        &self,
+        request: &'a Request<'a>,
+        raw_key: &'a str,
+        response: &Response,
+    ) -> Option<PlainRequest<'a>> {
+        if response.content.as_ref().is_some_and(|content| self.route.heed_vary(content)) {
+            self.learner.write().forget_answers();
+        }
+        self.route.screen(request, raw_key).ok()
+    }
+
+    pub(super) fn keep(&self, fill: Fill, request: &Request, raw_key: &str, response: Response) {
+        if let Some(plain) = self.screen_again(request, raw_key, &response) {
+            fill.keep(&plain, response.status, response.content);
+        }
+    }
+
+    /// Remembers a false positive, if it got the very answer that we would give.
+    pub(super) fn keep_denial(
+        &self,
+        fill: Fill,
+        request: &Request,
+        raw_key: &str,
+        response: &Response,
+    ) {
+        let Some(plain) = self.screen_again(request, raw_key, response) else { return };
+        match self.learner.read().differs_from_absent_answer(&Case::new(&plain), response) {
+            Some(false) => fill.keep_denial(&plain),
+            _ => fill.keep(&plain, response.status, None),
+        }
+    }
+
     /// The filter said "maybe"; the response says whether it was right.
     pub(super) fn score_filter(&self, request: &Request, raw_key: &str, response: &Response) {
         let by_template = || {
             let plain = self.route.screen(request, raw_key).ok()?;
             self.learner.read().differs_from_absent_answer(&Case::new(&plain), response)
         };
+        let Some(set) = &self.set else { return };
         match self.absent.status_says_found(response.status, by_template) {
-            Some(true) => self.set.tally().true_positives.increment(),
-            Some(false) => self.set.tally().false_positives.increment(),
+            Some(true) => set.tally().true_positives.increment(),
+            Some(false) => set.tally().false_positives.increment(),
             None => {}
         }
     }
@@ -32,14 +69,13 @@ impl GuardedRoute {
         response: &Response,
         proof: Proof,
     ) {
-        if response.content.as_ref().is_some_and(|content| self.route.heed_vary(content)) {
-            self.learner.write().forget_answers();
-        }
-        let Ok(plain) = self.route.screen(request, raw_key) else { return };
+        let (Some(plain), Some(set)) = (self.screen_again(request, raw_key, response), &self.set)
+        else {
+            return;
+        };
         // The key may have been created since the request arrived.
         if !self.absent.denies(response.status) {
-            let Lookup::Missing(_) = self.set.lookup_as_of(&plain.key.text, Moment::now()).await
-            else {
+            let Lookup::Missing(_) = set.lookup_as_of(&plain.key.text, Moment::now()).await else {
                 return;
             };
         }
@@ -54,11 +90,11 @@ impl GuardedRoute {
             }
             Finding::Mismatch => {
                 self.counts.audit_mismatches.increment();
-                self.set.request_rebuild();
+                set.request_rebuild();
                 error!(
                     route,
                     status,
-                    key = ?plain.key.raw,
+                    key = ?plain.shown_key(),
                     "the service has a key that the set lacks, so the route now forwards everything; \
                      check the set's source and match"
                 );

@@ -59,16 +59,11 @@ impl WatchedSet {
             .chars()
             .take(MAX_DESCRIPTION_CHARS)
             .collect();
-        let (is_full, already_doubted) = self.set.read_ledger(|ledger| {
-            (
-                ledger.is_full(),
-                ledger.already_doubts(if ledger.is_full() { OVERFLOW } else { &description }, now),
-            )
-        });
+        let (is_full, already_doubted) =
+            self.set.read_ledger(|ledger| (ledger.is_full(), ledger.already_doubts(OVERFLOW, now)));
         let (keys, places) = match effect {
             // An earlier entry stands for this write too, but every replica must have that one.
             _ if is_full && already_doubted => return self.record(None).await.map(|()| None),
-            Effect::Unknown if already_doubted => return self.record(None).await.map(|()| None),
             _ if is_full => {
                 return self
                     .record(Some(Entry::new(

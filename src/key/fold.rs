@@ -8,11 +8,25 @@ use unicode_normalization::UnicodeNormalization;
 
 pub type FoldBuffer = SmallVec<[u8; 128]>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Match {
     Exact,
     /// Ignores letter case, and trailing spaces as SQL's padded comparisons do.
+    #[value(name = "case_insensitive")]
     CaseInsensitive,
     /// Ignores case, accents, width and everything that is not a letter or digit.
     #[default]

@@ -52,6 +52,17 @@ impl Syntax {
         };
         Some(PlainKey { raw, text })
     }
+
+    /// For a key that JSON has already decoded, beyond dispute.
+    pub fn accept<'a>(&self, raw: &'a str, text: Cow<'a, str>) -> Option<PlainKey<'a>> {
+        let is_plain = match self {
+            Self::Word => raw.bytes().all(is_word_byte),
+            Self::Pattern(pattern) => {
+                pattern.is_match(&text) && text.trim() == text && !text.contains(char::is_control)
+            }
+        };
+        (is_plain && (1..=MAX_KEY_BYTES).contains(&raw.len())).then_some(PlainKey { raw, text })
+    }
 }
 
 fn is_word_byte(byte: u8) -> bool {

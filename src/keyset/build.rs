@@ -24,11 +24,13 @@ pub(super) struct Built {
     pub is_resumed: bool,
     /// Present for an export or a list.
     pub history: Option<History>,
+    /// How many keys the scan read.
+    pub count: u64,
 }
 
 impl Built {
     pub fn new(keys: Arc<KeyFilter>, scan: Scan, started: Moment, started_on: SystemTime) -> Self {
-        Self { keys, scan, started, started_on, is_resumed: false, history: None }
+        Self { keys, scan, started, started_on, is_resumed: false, history: None, count: 0 }
     }
 }
 
@@ -69,33 +71,51 @@ impl Settings {
 }
 
 /// Counting first would cost every rebuild a second scan, so we guess, and scan again if wrong.
-pub(super) fn build(settings: &Settings, source: &dyn Source, expected_keys: u64) -> Result<Built> {
+pub(super) fn build(
+    settings: &Settings,
+    source: &dyn Source,
+    mut expected_keys: u64,
+) -> Result<Built> {
     let attempt = |expected_keys| -> Result<Built> {
         let keys = Arc::new(KeyFilter::new(
             Filter::new(settings.layout(expected_keys), Seeds::random())?,
             settings.matching,
         ));
-        scan_into(keys.clone(), source, |batch| keys.filter.insert(batch))
+        let Layout { capacity, .. } = keys.filter.layout();
+        let could_grow =
+            settings.layout(capacity + 1).size_bytes() > keys.filter.layout().size_bytes();
+        scan_into(keys.clone(), source, if could_grow { capacity } else { u64::MAX }, |batch| {
+            keys.filter.insert(batch)
+        })
     };
-    let built = attempt(expected_keys)?;
-    if !settings.has_outgrown(&built.keys.filter) {
-        return Ok(built);
+    loop {
+        let built = attempt(expected_keys)?;
+        if built.keys.filter.keys() == built.count {
+            return Ok(built);
+        }
+        expected_keys = built.count;
     }
-    let counted = built.keys.filter.keys();
-    drop(built);
-    attempt(counted)
 }
 
-/// `insert` gets the hashes of all the source's keys, a few at a time.
+/// Builds a filter for its own sake, outside any running set.
+pub fn build_filter(settings: &Settings, source: &dyn Source) -> Result<Arc<KeyFilter>> {
+    build(settings, source, 0).map(|built| built.keys)
+}
+
+/// `insert` gets the hashes of the source's keys, a few at a time. Those past `limit` are only counted.
 pub(super) fn scan_into(
     keys: Arc<KeyFilter>,
     source: &dyn Source,
+    limit: u64,
     mut insert: impl FnMut(&mut Vec<KeyHash>),
 ) -> Result<Built> {
     let (started, started_on, had_text) = (Moment::now(), SystemTime::now(), keys.types().text);
-    let mut batch = Vec::with_capacity(BATCH);
+    let (mut batch, mut count) = (Vec::with_capacity(BATCH), 0);
     let scan = source.scan(&mut |key| {
-        batch.push(keys.admit(key));
+        count += 1;
+        if count <= limit {
+            batch.push(keys.admit(key));
+        }
         if batch.len() == BATCH {
             insert(&mut batch);
             batch.clear();
@@ -105,5 +125,5 @@ pub(super) fn scan_into(
     if scan.numbers == Numbers::Declared || scan.numbers == Numbers::Only && !had_text {
         keys.expect_numbers(scan.numbers == Numbers::Only);
     }
-    Ok(Built::new(keys, scan, started, started_on))
+    Ok(Built { count, ..Built::new(keys, scan, started, started_on) })
 }

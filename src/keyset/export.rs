@@ -33,6 +33,8 @@ pub(super) struct History {
     pub modified: Time,
     /// Every write that ended before this is in the filter.
     pub covers: Time,
+    /// What the latest new export covers, once the next one shows that it was not cut short.
+    unconfirmed: Option<Time>,
     pub older: Vec<Older>,
 }
 
@@ -66,10 +68,17 @@ impl History {
 
     /// Only a new key shows that an export is new: a file's time may be that of a copy.
     fn record(&mut self, keys: u64, has_new_keys: bool, modified: Time, lag: Duration) {
-        (self.latest_keys, self.most_keys, self.modified) =
-            (keys, self.most_keys.max(keys), modified);
+        let is_no_smaller = keys >= self.latest_keys;
+        (self.latest_keys, self.most_keys) = (keys, self.most_keys.max(keys));
+        if !self.is_shrunk() {
+            self.modified = modified;
+        }
         if has_new_keys && !self.is_shrunk() {
-            self.covers = self.covers.max(modified - lag);
+            // The very first export has to be taken on trust.
+            let confirmed = self.unconfirmed.replace(modified - lag).unwrap_or(modified - lag);
+            if is_no_smaller {
+                self.covers = self.covers.max(confirmed);
+            }
             self.older.retain_mut(|older| {
                 older.exports_since += u32::from(keys >= older.export_keys);
                 older.exports_since <= DROP_AFTER_EXPORTS || Time::now() < older.since + DROP_AFTER
@@ -96,9 +105,12 @@ pub(super) fn absorb(
         );
         return Ok(Built { history: Some(history.clone()), ..unchanged });
     }
-    let (mut history, (mut built, keys, has_new_keys)) = match previous
-        .or_else(|| saved::load_export(settings))
-    {
+    let previous = previous.or_else(|| saved::load_export(settings));
+    let loaded = source.load()?;
+    let (mut history, (mut built, keys, has_new_keys)) = match previous {
+        previous if let Some((keys, scan)) = loaded => {
+            replace_with(keys, scan, previous.filter(|_| !accept))
+        }
         Some((keys, mut history)) if !accept => {
             let added = add_to(settings, source, keys, &mut history)?;
             (history, added)
@@ -116,7 +128,7 @@ pub(super) fn absorb(
         }
     };
     let lag = settings.snapshot.as_ref().map_or(Duration::ZERO, |snapshot| snapshot.export_lag);
-    history.record(keys, has_new_keys, built.scan.modified.into(), lag);
+    history.record(keys, has_new_keys, built.scan.modified.min(built.started_on).into(), lag);
     if history.is_shrunk() {
         warn!(
             set = settings.name,
@@ -132,6 +144,27 @@ pub(super) fn absorb(
     Ok(built)
 }
 
+/// A filter file cannot be added to another. It has a checksum, but may be of a list that was not whole.
+fn replace_with(
+    keys: KeyFilter,
+    scan: Scan,
+    previous: Option<(Arc<KeyFilter>, History)>,
+) -> (History, (Built, u64, bool)) {
+    let (old, mut history) =
+        previous.map_or((None, History::default()), |(keys, history)| (Some(keys), history));
+    let count = keys.filter.keys();
+    if count >= history.most_keys {
+        history.older.clear();
+    } else if let Some(old) = old.filter(|_| history.older.is_empty()) {
+        history.retire(old);
+    }
+    let has_new_keys = count > history.latest_keys;
+    (
+        history,
+        (Built::new(Arc::new(keys), scan, Moment::now(), SystemTime::now()), count, has_new_keys),
+    )
+}
+
 /// Returns the export's number of keys too, and whether any was new.
 fn add_to(
     settings: &Settings,
@@ -144,9 +177,7 @@ fn add_to(
     for may_overfill in [false, true] {
         if settings.allows(&keys) {
             let filter = &keys.filter;
-            count = 0;
-            let built = scan_into(keys.clone(), source, |batch| {
-                count += batch.len() as u64;
+            let built = scan_into(keys.clone(), source, u64::MAX, |batch| {
                 batch.retain(|hash| !filter.may_contain(*hash));
                 has_new_keys |= !batch.is_empty();
                 is_full |= filter.keys() + batch.len() as u64 > filter.layout().capacity
@@ -155,6 +186,7 @@ fn add_to(
                     filter.insert(batch);
                 }
             })?;
+            count = built.count;
             if may_overfill || !is_full {
                 return Ok((built, count, has_new_keys));
             }
@@ -172,12 +204,13 @@ fn add_to(
 
 /// The journal lets go of the writes that the export covers, once their keys are saved here.
 fn persist(settings: &Settings, keys: &KeyFilter, history: &History) -> Result<()> {
-    let journal = settings
+    let mut journal = settings
         .snapshot
         .as_ref()
         .map(|_| Journal::open(&settings.state_file("journal")))
         .transpose()?;
-    if let Some(journal) = &journal {
+    if let Some(journal) = &mut journal {
+        journal.doubt_if_forgotten_after(history.covers)?;
         journal.keys_before(history.covers, |key| {
             if !keys.may_contain(key) {
                 keys.filter.insert(&[keys.hash(key)]);

@@ -42,6 +42,7 @@ pub(super) enum Message {
 
 pub(super) struct Waiter {
     pub key: String,
+    pub denied_at: Moment,
     pub reply: oneshot::Sender<Lookup>,
 }
 
@@ -207,13 +208,13 @@ impl Follower {
             .and_then(|generation| self.catch_up(generation, &keys, started, obstacle));
         self.shared.busy_since.set(Moment::NEVER);
         let Some(generation) = generation else { return waiters.clear() };
-        for Waiter { key, reply } in waiters.drain(..) {
+        for Waiter { key, denied_at, reply } in waiters.drain(..) {
             // Databases fold the case of ASCII as we do, but not of all other letters.
             let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
             let confirmed =
                 progress.is_some_and(|progress| progress == Progress::Current || is_comparable);
             // Tested here, as a probe vouches only for this generation and it may soon be replaced.
-            reply.send(generation.conclude(generation.test(&key), confirmed)).ok();
+            reply.send(generation.conclude(generation.test(&key, denied_at), confirmed)).ok();
         }
     }
 
@@ -237,9 +238,17 @@ impl Follower {
     ) -> Option<Progress> {
         let cursor = self.cursor.as_mut()?;
         let (keys, mut removed) = (&generation.keys, Vec::new());
-        let mut apply = |change: Change| match change {
-            Change::Added(key) => keys.insert(key),
-            Change::Removed(key) => removed.push(keys.admit(key)),
+        let mut apply = |change: Change| {
+            generation.changed_at.advance(Moment::now());
+            match change {
+                Change::Found(key) if keys.may_contain(key.text()) => {}
+                Change::Added(key) | Change::Found(key) => keys.insert(key),
+                Change::Removed(key) => removed.push(keys.admit(key)),
+                Change::Commit => {}
+            }
+            if let Change::Added(key) | Change::Removed(key) = change {
+                self.shared.changes.note(key.text());
+            }
         };
         let progress = without_panic(|| cursor.catch_up(waiting, &mut apply));
         let progress = progress.and_then(|progress| {

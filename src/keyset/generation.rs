@@ -27,6 +27,8 @@ pub(super) struct Generation {
     writes: Option<Writes>,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
+    /// When a barrier last reported anything.
+    pub changed_at: AtomicMoment,
     /// All must agree. Without any, only the follower can run a barrier.
     witnesses: Vec<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
@@ -107,6 +109,7 @@ impl Generation {
             history,
             writes,
             current_at,
+            changed_at: AtomicMoment::default(),
             witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
@@ -125,13 +128,20 @@ impl Generation {
         retained
     }
 
-    pub fn test(&self, key: &str) -> Test {
+    pub fn last_change(&self) -> Moment {
+        self.scanned_at.max(self.changed_at.get())
+    }
+
+    /// If the service denied the key at `denied_at`, its word stands until anything changes.
+    pub fn test(&self, key: &str, denied_at: Moment) -> Test {
         let mut retained =
             self.retained.iter().flat_map(|old| &old.keys).map(|keys| test(keys, key));
         let test = match test(&self.keys, key) {
             Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
             test => test,
         };
+        let test =
+            if test == Test::Maybe && denied_at > self.last_change() { Test::No } else { test };
         match &self.writes {
             Some(writes) if test == Test::No => writes.test(key),
             _ => test,

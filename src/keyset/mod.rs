@@ -6,6 +6,7 @@ mod build;
 mod export;
 mod follower;
 mod generation;
+mod publish;
 mod saved;
 mod schedule;
 mod status;
@@ -21,11 +22,13 @@ use tokio::sync::oneshot;
 
 use crate::clock::{AtomicMoment, Moment};
 use crate::filter::Kind;
-use crate::key::Match;
+use crate::key::{Changes, Match};
 use crate::ledger::{Entry, Ledger, Redis, Scribe};
 use crate::source::Source;
+pub use build::build_filter;
 use follower::{Follower, Message, Waiter};
 use generation::{Generation, Test};
+pub use publish::Publication;
 use status::Health;
 pub use status::{ExportStatus, FilterStatus, SetStatus, State, Tally};
 
@@ -48,6 +51,7 @@ pub struct Settings {
     pub is_export: bool,
     /// Present if the source lags behind the service.
     pub snapshot: Option<Snapshot>,
+    pub publish: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +60,25 @@ pub struct Snapshot {
     /// How much older an export's contents may be than its time of modification.
     pub export_lag: Duration,
     pub redis: Option<Redis>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            matching: Match::default(),
+            kind: Kind::default(),
+            false_positive_rate: 0.001,
+            capacity: None,
+            max_memory: 1 << 30,
+            rebuild_every: Duration::from_secs(3600),
+            max_staleness: Duration::ZERO,
+            state_dir: "state".into(),
+            is_export: false,
+            snapshot: None,
+            publish: false,
+        }
+    }
 }
 
 impl Settings {
@@ -109,6 +132,8 @@ struct Shared {
     busy_since: AtomicMoment,
     health: Mutex<Health>,
     tally: Tally,
+    changes: Arc<Changes>,
+    publication: ArcSwapOption<Publication>,
     /// Empty, unless this is a snapshot set.
     ledger: Arc<RwLock<Ledger>>,
 }
@@ -117,7 +142,12 @@ impl KeySet {
     /// Returns at once; until the first scan ends, lookups say [`Lookup::NoFilter`].
     pub fn start(settings: Settings, source: Box<dyn Source>) -> anyhow::Result<Self> {
         let open = |snapshot: &Snapshot| {
-            Scribe::open(settings.state_file("journal"), snapshot.redis.as_ref(), &settings.name)
+            Scribe::open(
+                settings.state_file("journal"),
+                settings.state_file("filter").exists(),
+                snapshot.redis.as_ref(),
+                &settings.name,
+            )
         };
         let scribe = settings.snapshot.as_ref().map(open).transpose()?;
         let shared = Arc::new(Shared {
@@ -127,8 +157,16 @@ impl KeySet {
             busy_since: AtomicMoment::default(),
             health: Mutex::default(),
             tally: Tally::default(),
+            changes: Arc::default(),
+            publication: ArcSwapOption::empty(),
             ledger: scribe.as_ref().map(Scribe::ledger).unwrap_or_default(),
         });
+        if shared.settings.publish {
+            let shared = Arc::downgrade(&shared);
+            std::thread::Builder::new()
+                .name("publish".into())
+                .spawn(move || publish::keep_published(&shared))?;
+        }
         Ok(Self { follower: Follower::spawn(shared.clone(), scribe)?, shared })
     }
 
@@ -138,21 +176,38 @@ impl KeySet {
 
     /// Looks a key up for a request that arrived at the given moment. Only a miss ever waits.
     pub async fn lookup(&self, key: &str, arrived: Moment) -> Lookup {
-        self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await
+        self.lookup_denied(key, arrived, Moment::NEVER).await
+    }
+
+    /// Also says `Missing` for a "maybe", if the source has not changed since the service denied it.
+    pub async fn lookup_denied(&self, key: &str, arrived: Moment, denied_at: Moment) -> Lookup {
+        self.barrier(key, arrived - self.shared.settings.max_staleness, denied_at).await
     }
 
     /// Says `Missing` only if the source lacked the key at some time after `moment`.
     pub async fn lookup_as_of(&self, key: &str, moment: Moment) -> Lookup {
-        if let Some(lookup) = self.settle(key, |generation| generation.is_current_after(moment)) {
-            return lookup;
-        }
-        let is_current = |generation: &Generation| {
-            generation.is_current_after(moment) || generation.ask_witness()
-        };
-        match self.settle(key, is_current) {
+        self.barrier(key, moment, Moment::NEVER).await
+    }
+
+    async fn barrier(&self, key: &str, moment: Moment, denied_at: Moment) -> Lookup {
+        let settled = self.settle(key, denied_at, |generation| generation.is_current_after(moment));
+        match settled.or_else(|| self.settle(key, denied_at, Generation::ask_witness)) {
             Some(lookup) => lookup,
-            None => Box::pin(self.ask_follower(key)).await,
+            None => Box::pin(self.ask_follower(key, denied_at)).await,
         }
+    }
+
+    /// When the source last reported each key as added or removed.
+    pub fn changes(&self) -> Arc<Changes> {
+        self.shared.changes.clone()
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.shared.settings.publish
+    }
+
+    pub fn publication(&self) -> Option<Arc<Publication>> {
+        self.shared.publication.load_full()
     }
 
     pub fn tally(&self) -> &Tally {
@@ -210,13 +265,18 @@ impl KeySet {
     }
 
     /// The result, unless it is a miss that a barrier could still confirm.
-    fn settle(&self, key: &str, is_current: impl FnOnce(&Generation) -> bool) -> Option<Lookup> {
+    fn settle(
+        &self,
+        key: &str,
+        denied_at: Moment,
+        is_current: impl FnOnce(&Generation) -> bool,
+    ) -> Option<Lookup> {
         let current = self.shared.current.load();
         let Some(generation) = current.as_deref() else { return Some(Lookup::NoFilter) };
         // In this order: the test must see every key that was added before the generation was
         // declared current.
         let is_current = is_current(generation);
-        match generation.test(key) {
+        match generation.test(key, denied_at) {
             // Another replica's write may have ended since we last heard.
             Test::No | Test::OpenWrite if !is_current && !generation.is_lost() => None,
             Test::No if !is_current && !generation.missed.swap(true, Relaxed) => {
@@ -227,17 +287,16 @@ impl KeySet {
         }
     }
 
-    async fn ask_follower(&self, key: &str) -> Lookup {
-        let busy_since = self.shared.busy_since.get();
-        if busy_since != Moment::NEVER && Moment::now().since(busy_since) > BARRIER_TIMEOUT {
+    async fn ask_follower(&self, key: &str, denied_at: Moment) -> Lookup {
+        let (busy_since, started) = (self.shared.busy_since.get(), Moment::now());
+        if busy_since != Moment::NEVER && started.since(busy_since) > BARRIER_TIMEOUT {
             return Lookup::Stale;
         }
         let (reply, answer) = oneshot::channel();
-        self.follower.send(Message::Wait(Waiter { key: key.into(), reply })).ok();
-        match tokio::time::timeout(BARRIER_TIMEOUT, answer).await {
-            Ok(Ok(lookup)) => lookup,
-            _ => Lookup::Stale,
-        }
+        self.follower.send(Message::Wait(Waiter { key: key.into(), denied_at, reply })).ok();
+        let answer = tokio::time::timeout(BARRIER_TIMEOUT, answer).await;
+        self.shared.tally.barrier_waits.observe(Moment::now().since(started));
+        answer.ok().and_then(Result::ok).unwrap_or(Lookup::Stale)
     }
 }
 

@@ -9,7 +9,7 @@ use super::Shared;
 use super::build::Built;
 use super::export::History;
 use crate::clock::Time;
-use crate::counter::Counter;
+use crate::counter::{Counter, Histogram};
 use crate::filter::Kind;
 use crate::key::Match;
 use crate::ledger::{Doubt, Ledger};
@@ -21,6 +21,8 @@ pub struct Tally {
     pub negatives: Counter,
     pub false_positives: Counter,
     pub true_positives: Counter,
+    #[serde(skip)]
+    pub barrier_waits: Histogram,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -148,6 +150,7 @@ impl ExportStatus {
 pub struct FilterStatus {
     pub kind: Kind,
     pub age_seconds: f64,
+    pub scanned_timestamp_seconds: f64,
     pub keys: u64,
     pub capacity_keys: u64,
     pub size_bytes: u64,
@@ -171,6 +174,7 @@ impl SetStatus {
             FilterStatus {
                 kind: layout.kind,
                 age_seconds: generation.scanned_on.elapsed().unwrap_or_default().as_secs_f64(),
+                scanned_timestamp_seconds: Time::from(generation.scanned_on).0 as f64 / 1000.0,
                 keys,
                 capacity_keys: layout.capacity,
                 size_bytes: layout.size_bytes(),

@@ -121,6 +121,13 @@ impl Journal {
         Ok(())
     }
 
+    /// Entries are dropped for the sake of a saved filter. If that is lost, so are their keys.
+    pub fn doubt_if_forgotten_after(&mut self, covered: Time) -> Result<()> {
+        let forgotten = self.forgotten()?;
+        let doubt = || Entry::local(forgotten, "(writes that only a lost filter had)");
+        self.append((forgotten > covered).then(doubt).as_slice())
+    }
+
     pub fn forget_before(&self, time: Time) -> Result<()> {
         let latest: Option<i64> =
             self.0.query_row("SELECT max(time) FROM entries WHERE time < ?1", [time.0], |row| {

@@ -52,6 +52,15 @@ impl Entry {
         }
     }
 
+    /// A doubt that concerns this replica alone. Its id marks it, and keeps it from being added twice.
+    fn local(time: Time, cause: &str) -> Self {
+        Self { id: -time.0, time, state: State::Unknown(cause.into()) }
+    }
+
+    fn is_local(&self) -> bool {
+        self.id == -self.time.0
+    }
+
     fn rank(&self) -> u8 {
         match self.state {
             State::Open(_) => 0,

@@ -24,8 +24,16 @@ pub struct Scribe {
 }
 
 impl Scribe {
-    pub fn open(path: PathBuf, redis: Option<&Redis>, set: &str) -> Result<Self> {
+    /// `has_run_before` tells a journal that was lost from one that never existed.
+    pub fn open(
+        path: PathBuf,
+        has_run_before: bool,
+        redis: Option<&Redis>,
+        set: &str,
+    ) -> Result<Self> {
+        let is_lost = has_run_before && !path.exists();
         let journal = Journal::open_or_replace(&path)?;
+        let journal = if is_lost { journal.with_loss()? } else { journal };
         let watch = Arc::new(Watch::of(&path)?);
         let stream = redis.map(|redis| Stream::new(redis, set, &journal)).transpose()?;
         let mut scribe = Self {

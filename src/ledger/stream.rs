@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use redis::{Connection, InfoDict, Script};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Journal, State};
+use super::{Entry, Journal};
 use crate::clock::Time;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -175,15 +175,10 @@ impl Stream {
         };
         if obstacle.is_none() {
             if reply.forgotten > self.memory.complete_at {
-                let missed = State::Unknown(
-                    "(writes that other replicas have dropped, as their exports are newer)".into(),
-                );
-                // Local: the id is the same on each replica that missed them, and it is never published.
-                journal.append(&[Entry {
-                    id: -reply.forgotten.0,
-                    time: reply.forgotten,
-                    state: missed,
-                }])?;
+                journal.append(&[Entry::local(
+                    reply.forgotten,
+                    "(writes that other replicas have dropped, as their exports are newer)",
+                )])?;
             }
             self.memory.complete_at = started;
         }
@@ -213,8 +208,7 @@ impl Stream {
         let mut seen = HashSet::default();
         self.read_all(&[], journal, &mut |entry| seen.extend([(entry.id, entry.rank())]))?;
         let mut unseen = journal.read_after(0)?.0;
-        unseen
-            .retain(|entry| !seen.contains(&(entry.id, entry.rank())) && entry.id != -entry.time.0);
+        unseen.retain(|entry| !seen.contains(&(entry.id, entry.rank())) && !entry.is_local());
         unseen.sort_by_key(|entry| entry.time);
         for entries in unseen.chunks(ENTRIES_PER_CALL) {
             self.read_all(entries, journal, &mut |_| {})?;

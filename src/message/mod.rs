@@ -11,8 +11,8 @@ pub use wire::{Dialect, Wire};
 
 use crate::clock::Moment;
 
-/// Larger bodies are relayed but not studied.
-pub const MAX_STUDIED_BODY_BYTES: usize = 256 * 1024;
+/// Larger bodies are relayed, but neither studied nor cached.
+pub const MAX_STUDIED_BODY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -53,6 +53,13 @@ impl<'a> Request<'a> {
             Some(mark) => (&self.target[..mark], Some(&self.target[mark + 1..])),
             None => (self.target, None),
         }
+    }
+
+    /// The target that a `Location` header names.
+    pub fn resolve(&self, location: &str) -> Option<String> {
+        let url =
+            url::Url::parse("http://host").ok()?.join(self.target).ok()?.join(location).ok()?;
+        Some(url[url::Position::BeforePath..url::Position::AfterQuery].into())
     }
 
     /// The raw name and value of each query parameter.
@@ -149,6 +156,10 @@ pub fn end_to_end<'h, 'a>(headers: &'h [Header<'a>]) -> impl Iterator<Item = &'h
                 .any(|name| header.name.eq_ignore_ascii_case(name));
         !is_hop_by_hop(header.name) && !nominated
     })
+}
+
+pub fn is_safe_method(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE")
 }
 
 pub fn status_has_body(status: u16) -> bool {

@@ -20,6 +20,11 @@ pub struct Wire {
     pub dialect: Dialect,
     /// Whether the connection ends after this message.
     pub closing: bool,
+    /// Of the latest response.
+    pub status: u16,
+    /// Why the gate does what it does with the request, and whether a header says so.
+    pub note: &'static str,
+    pub shows_note: bool,
     chunked: bool,
 }
 
@@ -33,6 +38,7 @@ impl Wire {
     }
 
     pub fn status_line(&mut self, status: u16, reason: &str) {
+        self.status = status;
         let mut digits = itoa::Buffer::new();
         self.append([
             b"HTTP/1.1 ",
@@ -41,6 +47,12 @@ impl Wire {
             reason.as_bytes(),
             b"\r\n",
         ]);
+    }
+
+    /// A status line and headers that another wire has written.
+    pub fn prepared_head(&mut self, status: u16, head: &[u8]) {
+        self.status = status;
+        self.append([head]);
     }
 
     pub fn header(&mut self, name: &str, value: &[u8]) {
@@ -62,6 +74,9 @@ impl Wire {
     pub fn end_head(&mut self, unsized_body: bool) {
         self.chunked = unsized_body && self.dialect == Dialect::Http11;
         self.closing |= unsized_body && self.dialect == Dialect::Http10;
+        if std::mem::take(&mut self.shows_note) {
+            self.header("X-Bloomgate", self.note.as_bytes());
+        }
         if self.chunked {
             self.header("Transfer-Encoding", b"chunked");
         }

@@ -3,21 +3,21 @@
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::Cache;
 use bytes::Bytes;
 use http::StatusCode;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::deadline::Deadline;
 use super::exchange::{Client, Ending, Incoming, Upload, exchange};
 use super::fast_lane::{self, MAX_HEADERS, Parsed};
 use super::inbox::Inbox;
 use super::worker::Worker;
-use super::{Site, Socket, pingora_lane};
+use super::{Peer, Site, Socket, http2, pingora_lane};
 use crate::clock::Moment;
 use crate::message::{Dialect, Request, Wire, has_connection_option};
 
@@ -68,14 +68,14 @@ impl<W: AsyncWrite + Unpin + Send> Client for Outbox<W> {
 pub(super) struct Connection {
     pub inbox: Inbox,
     pub outbox: Outbox<Socket>,
-    pub client: IpAddr,
+    pub peer: Peer,
     /// When the bytes in the inbox had all arrived.
     arrived: Moment,
     /// When the first byte of an incomplete head arrived.
     head_began: Option<Moment>,
 }
 
-pub(super) async fn serve(worker: &Worker, socket: Socket, client: IpAddr) {
+pub(super) async fn serve(worker: &Arc<Worker>, socket: Socket, peer: Peer) -> io::Result<()> {
     let outbox = Outbox {
         stream: socket,
         wire: Wire::default(),
@@ -85,16 +85,15 @@ pub(super) async fn serve(worker: &Worker, socket: Socket, client: IpAddr) {
     let connection = Connection {
         inbox: Inbox::default(),
         outbox,
-        client,
+        peer,
         arrived: Moment::NEVER,
         head_began: None,
     };
-    // A client that fails or leaves is nothing to report.
-    connection.run(worker).await.ok();
+    connection.run(worker).await
 }
 
 impl Connection {
-    async fn run(mut self, worker: &Worker) -> io::Result<()> {
+    async fn run(mut self, worker: &Arc<Worker>) -> io::Result<()> {
         let mut sites = Cache::new(&worker.proxy.site);
         let mut may_send_more = false;
         while !self.outbox.wire.closing {
@@ -114,15 +113,27 @@ impl Connection {
                         target,
                         headers,
                         body: None,
-                        client: self.client,
+                        client: self.peer.address,
                         arrived: self.arrived,
                     };
-                    let incoming = Incoming { request, upload: Upload::None, may_upgrade: true };
+                    let incoming = Incoming {
+                        request,
+                        upload: Upload::None,
+                        may_upgrade: true,
+                        is_tls: self.peer.is_tls,
+                    };
                     self.outbox.wire.dialect = Dialect::Http11;
                     self.outbox.wire.closing = has_connection_option(headers, "close");
                     let ending = exchange(worker, site, &incoming, &mut self.outbox).await?;
                     self.inbox.consume(length);
                     ending
+                }
+                Parsed::Other if self.inbox.bytes.starts_with(http2::PREFACE) => {
+                    let (reading, writing) = tokio::io::split(self.outbox.stream);
+                    let socket =
+                        tokio::io::join(io::Cursor::new(self.inbox.bytes).chain(reading), writing);
+                    drop(sites);
+                    return Box::pin(http2::serve(worker, socket, self.peer)).await;
                 }
                 Parsed::Simple(_) | Parsed::Other => {
                     self = Box::pin(pingora_lane::serve_one(worker, site, self)).await?;
@@ -138,6 +149,7 @@ impl Connection {
                 Ending::Forwarded => self.arrived = Moment::now(),
                 Ending::Upgraded(link) => {
                     let _request = worker.begin_request();
+                    drop(sites);
                     return Box::pin(link.tunnel(&self.inbox.bytes, &mut self.outbox.stream)).await;
                 }
             }

@@ -14,10 +14,10 @@ use super::exchange::{Client, Ending, Incoming, Upload};
 use super::link::{Failure, Link, Sending};
 use super::upstream::Backend;
 use super::worker::Worker;
-use crate::gate::Ticket;
+use crate::gate::{Handling, Ticket};
 use crate::message::{Dialect, Header, Response, Wire, end_to_end, has_connection_option, values};
 
-const MAX_RESPONSE_HEADERS: usize = 256;
+pub(super) const MAX_RESPONSE_HEADERS: usize = 256;
 /// A request that makes the service hang up is not passed on to every other instance.
 const MAX_SENDS: usize = 3;
 
@@ -29,45 +29,52 @@ struct Forwarding<'a, C> {
     sends: usize,
 }
 
-/// A response whose head has been written to the client's wire.
+/// A response whose head has been read.
 struct Reply {
     response: Response,
     body: Body,
     keeps_link: bool,
+    handling: Handling,
 }
 
 pub(super) async fn forward(
     worker: &Worker,
     site: &Site,
     incoming: &Incoming<'_>,
-    ticket: Ticket<'_>,
+    mut ticket: Ticket<'_>,
     client: &mut impl Client,
 ) -> io::Result<Ending> {
     let mut forwarding = Forwarding { worker, site, incoming, client, sends: 0 };
-    let (backend, mut link, mut reply) = match forwarding.ask(&ticket).await {
+    let (backend, mut link, mut reply) = match forwarding.ask(&mut ticket).await {
         Ok(answered) => answered,
-        Err(failure) => {
-            if forwarding.sends == 0 {
-                ticket.cancel();
+        Err(failure) => return forwarding.fail(failure, ticket).await,
+    };
+    let (request, status) = (&incoming.request, reply.response.status);
+    let relayed = match reply.handling {
+        Handling::Replace => {
+            reply.keeps_link &= reply.body == Body::Sized(0);
+            forwarding.client.wire().closing |= worker.proxy.is_draining();
+            ticket.replace(request, reply.response, forwarding.client.wire());
+            Ok(None)
+        }
+        Handling::Relay => {
+            ticket.finish(request, Response::status_only(status)).await;
+            forwarding.relay_body(&mut link, &mut reply).await
+        }
+        Handling::RelayAndCollect => {
+            let relayed = forwarding.relay_body(&mut link, &mut reply).await;
+            if relayed.is_ok() {
+                ticket.finish(request, reply.response).await;
             }
-            return forwarding.fail(failure).await;
+            relayed
         }
     };
-    let upgraded = reply.response.status == 101;
-    let mut ticket = Some(ticket);
-    if let Some(ticket) = ticket.take_if(|_| reply.response.content.is_none()) {
-        ticket.finish(&incoming.request, &reply.response).await;
-    }
-    let client_error = forwarding.relay_body(&mut link, &mut reply).await?;
-    if let Some(ticket) = ticket {
-        ticket.finish(&incoming.request, &reply.response).await;
-    }
-    client_error.map_or(Ok(()), Err)?;
+    relayed?.map_or(Ok(()), Err)?;
     client.flush().await?;
-    if reply.response.status < 300 {
+    if status < 300 {
         link.finish_sending(client, site.timeouts.upstream).await;
     }
-    if upgraded {
+    if status == 101 {
         return Ok(Ending::Upgraded(link));
     }
     if reply.keeps_link && link.sending == Sending::Done && link.inbox.bytes.is_empty() {
@@ -80,7 +87,7 @@ impl<C: Client> Forwarding<'_, C> {
     /// Tries the backends in turn until one sends the head of a response.
     async fn ask(
         &mut self,
-        ticket: &Ticket<'_>,
+        ticket: &mut Ticket<'_>,
     ) -> Result<(Arc<Backend>, Box<Link>, Reply), Failure> {
         self.client.flush().await.map_err(Failure::Client)?;
         let Incoming { request, upload, .. } = self.incoming;
@@ -102,7 +109,7 @@ impl<C: Client> Forwarding<'_, C> {
                     },
                 };
                 self.sends += 1;
-                self.write_request(&mut link, &backend);
+                self.write_request(&mut link, &backend, ticket);
                 match self.read_head(&mut link, ticket).await {
                     Ok(reply) => return Ok((backend, link, reply)),
                     Err(Failure::Service(error))
@@ -122,13 +129,29 @@ impl<C: Client> Forwarding<'_, C> {
         ))
     }
 
-    fn write_request(&self, link: &mut Link, backend: &Backend) {
+    fn write_request(&self, link: &mut Link, backend: &Backend, ticket: &Ticket) {
         let Incoming { request, upload, .. } = self.incoming;
         link.wire.request_line(request.method, request.target);
         if request.header("host").is_none() {
-            link.wire.header("Host", backend.authority().as_bytes());
+            link.wire.header("Host", backend.origin.authority().as_bytes());
         }
-        write_headers(&mut link.wire, request.headers, self.offers_upgrade());
+        if ticket.conditions().next().is_some() {
+            let is_condition = |name: &str| {
+                ["if-none-match", "if-modified-since"]
+                    .iter()
+                    .any(|own| name.eq_ignore_ascii_case(own))
+            };
+            let own = ticket.conditions().map(|(name, value)| Header { name, value });
+            let headers = request
+                .headers
+                .iter()
+                .filter(|header| !is_condition(header.name))
+                .copied()
+                .chain(own);
+            write_headers(&mut link.wire, &headers.collect::<Vec<_>>(), false);
+        } else {
+            write_headers(&mut link.wire, request.headers, self.offers_upgrade());
+        }
         link.wire.end_head(*upload == Upload::Unsized);
         link.sending = if *upload == Upload::None { Sending::Rest } else { Sending::Body };
     }
@@ -143,7 +166,11 @@ impl<C: Client> Forwarding<'_, C> {
             && has_connection_option(request.headers, "upgrade")
     }
 
-    async fn read_head(&mut self, link: &mut Link, ticket: &Ticket<'_>) -> Result<Reply, Failure> {
+    async fn read_head(
+        &mut self,
+        link: &mut Link,
+        ticket: &mut Ticket<'_>,
+    ) -> Result<Reply, Failure> {
         loop {
             if !link.receive(self.client, self.site.timeouts.upstream).await? {
                 return Err(Failure::Service(io::ErrorKind::UnexpectedEof.into()));
@@ -156,7 +183,11 @@ impl<C: Client> Forwarding<'_, C> {
     }
 
     /// Passes on any interim heads in the inbox, and then the final one if it is complete.
-    fn relay_heads(&mut self, link: &mut Link, ticket: &Ticket<'_>) -> io::Result<Option<Reply>> {
+    fn relay_heads(
+        &mut self,
+        link: &mut Link,
+        ticket: &mut Ticket<'_>,
+    ) -> io::Result<Option<Reply>> {
         loop {
             let mut slots = [const { MaybeUninit::uninit() }; MAX_RESPONSE_HEADERS];
             let mut head = httparse::Response::new(&mut []);
@@ -184,7 +215,7 @@ impl<C: Client> Forwarding<'_, C> {
         &mut self,
         head: &httparse::Response,
         sending: Sending,
-        ticket: &Ticket<'_>,
+        ticket: &mut Ticket<'_>,
     ) -> io::Result<Option<Reply>> {
         let (status, reason, headers) =
             (head.code.unwrap_or_default(), head.reason.unwrap_or_default(), &*head.headers);
@@ -192,25 +223,33 @@ impl<C: Client> Forwarding<'_, C> {
             return Err(malformed("the response's status makes no sense"));
         }
         let body = Body::of(status, headers, self.incoming.request.is_head())?;
-        let wire = self.client.wire();
-        if status < 200 && wire.dialect == Dialect::Http10 {
+        let (wire, is_interim) = (self.client.wire(), status < 200 && status != 101);
+        if is_interim && wire.dialect == Dialect::Http10 {
             return Ok(None);
         }
-        wire.status_line(status, reason);
-        write_headers(wire, headers, status == 101);
-        if status < 200 {
-            wire.end_interim_head();
+        let handling = if is_interim {
+            Handling::Relay
         } else {
-            // Where an unfinished upload ends, nobody will find out.
-            wire.closing |= self.worker.proxy.is_draining()
-                || self.incoming.upload != Upload::None && sending != Sending::Done;
-            wire.end_head(!matches!(body, Body::Sized(_)));
+            ticket.see_head(&self.incoming.request, status, headers)
+        };
+        if handling != Handling::Replace {
+            wire.status_line(status, reason);
+            write_headers(wire, headers, status == 101);
+            if status < 200 {
+                wire.end_interim_head();
+            } else {
+                // Where an unfinished upload ends, nobody will find out.
+                wire.closing |= self.worker.proxy.is_draining()
+                    || self.incoming.upload != Upload::None && sending != Sending::Done;
+                wire.end_head(!matches!(body, Body::Sized(_)));
+            }
         }
-        Ok((status == 101 || status >= 200).then(|| Reply {
-            response: match ticket.needs_content(status) {
-                true => Response::with_head(status, reason, headers),
-                false => Response::status_only(status),
+        Ok((!is_interim).then(|| Reply {
+            response: match handling {
+                Handling::Relay => Response::status_only(status),
+                _ => Response::with_head(status, reason, headers),
             },
+            handling,
             body,
             keeps_link: head.version == Some(1)
                 && body != Body::UntilClose
@@ -250,8 +289,9 @@ impl<C: Client> Forwarding<'_, C> {
                     match link.receive(self.client, self.site.timeouts.upstream).await {
                         Ok(true) => {}
                         Ok(false) if reply.body == Body::UntilClose => reply.body = Body::Sized(0),
-                        Ok(false) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                        Err(Failure::Client(error) | Failure::Service(error)) => return Err(error),
+                        Ok(false) => return Err(self.count(io::ErrorKind::UnexpectedEof.into())),
+                        Err(Failure::Service(error)) => return Err(self.count(error)),
+                        Err(Failure::Client(error)) => return Err(error),
                     }
                 }
             }
@@ -259,21 +299,30 @@ impl<C: Client> Forwarding<'_, C> {
         }
     }
 
-    async fn fail(&mut self, failure: Failure) -> io::Result<Ending> {
+    fn count(&self, error: io::Error) -> io::Error {
+        debug!(%error, "the service gave no whole response");
+        let counts = self.worker.counts();
+        match error.kind() {
+            _ if self.sends == 0 => counts.connect_errors.increment(),
+            io::ErrorKind::TimedOut => counts.timeouts.increment(),
+            _ => counts.response_errors.increment(),
+        }
+        error
+    }
+
+    async fn fail(&mut self, failure: Failure, ticket: Ticket<'_>) -> io::Result<Ending> {
         let status = match failure {
             Failure::Client(_) => StatusCode::BAD_REQUEST,
-            Failure::Service(error) => {
-                debug!(%error, "the service gave no response");
-                if error.kind() == io::ErrorKind::TimedOut {
-                    StatusCode::GATEWAY_TIMEOUT
-                } else {
-                    StatusCode::BAD_GATEWAY
-                }
-            }
+            Failure::Service(error) => match self.count(error).kind() {
+                io::ErrorKind::TimedOut => StatusCode::GATEWAY_TIMEOUT,
+                _ => StatusCode::BAD_GATEWAY,
+            },
         };
-        let wire = self.client.wire();
+        let (wire, request) = (self.client.wire(), &self.incoming.request);
         wire.closing |= self.incoming.upload != Upload::None;
-        wire.error(status, self.incoming.request.is_head());
+        if !ticket.fail(request, self.sends > 0, wire) {
+            wire.error(status, request.is_head());
+        }
         self.client.flush().await.map(|()| Ending::Forwarded)
     }
 }

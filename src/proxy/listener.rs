@@ -1,6 +1,7 @@
 //! Listening sockets: TCP or Unix.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -46,7 +47,17 @@ impl fmt::Display for Address {
 
 pub struct Listener(socket2::Socket);
 
+impl From<OwnedFd> for Listener {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
 impl Listener {
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.0.try_clone().map(Into::into)
+    }
+
     pub fn bind(address: &Address) -> io::Result<Self> {
         let (domain, local) = match address {
             Address::Tcp(address) => (Domain::for_address(*address), SockAddr::from(*address)),

@@ -3,16 +3,20 @@
 //! A request is read in one of two lanes. The fast lane parses a bodiless HTTP/1.1 GET or HEAD in
 //! place; Pingora's session reads every other request. From [`exchange`] on, they share all code.
 
+mod access_log;
 mod body;
 mod connection;
 mod deadline;
 mod exchange;
 mod fast_lane;
 mod forward;
+mod forwarded;
+mod http2;
 mod inbox;
 mod link;
 mod listener;
 mod pingora_lane;
+mod status;
 mod upstream;
 mod worker;
 
@@ -24,9 +28,14 @@ use arc_swap::ArcSwap;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::counter::Counter;
 use crate::gate::Gate;
+pub use access_log::AccessLog;
+pub use forwarded::ForwardedHeaders;
 pub use listener::{Acceptor, Address, Listener};
-pub use upstream::{Origin, Upstreams};
+pub use status::ProxyStatus;
+use status::WorkerCounts;
+pub use upstream::{Origin, UpstreamSettings, Upstreams};
 pub use worker::Workers;
 
 /// Everything that one version of the configuration sets up.
@@ -35,25 +44,34 @@ pub struct Site {
     pub upstreams: Arc<Upstreams>,
     pub timeouts: Timeouts,
     pub limits: Limits,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub forwarded_headers: ForwardedHeaders,
+    pub explain_header: bool,
+    pub access_log: Option<AccessLog>,
     pub admin_token: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     /// From a request's first byte to the end of its head.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub header: Duration,
     /// A client may be silent, or not read, for this long.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub idle: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub connect: Duration,
     /// The service may be silent for this long.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub upstream: Duration,
     /// Requests in flight get this long to finish when the proxy stops.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub drain: Duration,
 }
 
@@ -64,10 +82,11 @@ impl Default for Timeouts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// Of a request's or a response's head.
+    #[schemars(with = "String")]
     pub header_size: bytesize::ByteSize,
     /// Open connections from clients.
     pub connections: usize,
@@ -89,11 +108,21 @@ impl Limits {
 pub struct Proxy {
     site: ArcSwap<Site>,
     draining: AtomicBool,
+    counts: Box<[WorkerCounts]>,
+    pub reloads: Counter,
+    pub failed_reloads: Counter,
 }
 
 impl Proxy {
-    pub fn new(site: Site) -> Self {
-        Self { site: ArcSwap::from_pointee(site), draining: AtomicBool::new(false) }
+    pub fn new(site: Site, threads: usize) -> Self {
+        let (counts, (draining, reloads, failed_reloads)) =
+            ((0..threads).map(|_| WorkerCounts::default()).collect(), Default::default());
+        Self { site: ArcSwap::from_pointee(site), draining, counts, reloads, failed_reloads }
+    }
+
+    /// Requests in flight finish with the site that they began with.
+    pub fn replace_site(&self, site: Site) {
+        self.site.store(Arc::new(site));
     }
 
     pub fn site(&self) -> Arc<Site> {
@@ -119,3 +148,16 @@ impl Duplex for tokio::net::TcpStream {
 }
 
 impl Duplex for tokio::net::UnixStream {}
+
+impl Duplex for tokio_rustls::server::TlsStream<Socket> {
+    fn reset_on_drop(&self) {
+        self.get_ref().0.reset_on_drop();
+    }
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Copy)]
+struct Peer {
+    address: std::net::IpAddr,
+    is_tls: bool,
+}

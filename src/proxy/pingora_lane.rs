@@ -18,13 +18,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
 use super::connection::{Connection, Outbox};
 use super::exchange::{Client, Incoming, Upload, exchange};
 use super::worker::Worker;
-use super::{Site, Socket};
+use super::{Peer, Site, Socket};
 use crate::clock::Moment;
 use crate::message::{Dialect, Header, Request, Wire, has_connection_option};
 
 /// Returns the connection, with whatever followed the request back in its inbox.
 pub(super) async fn serve_one(
-    worker: &Worker,
+    worker: &Arc<Worker>,
     site: &Site,
     mut connection: Connection,
 ) -> io::Result<Connection> {
@@ -45,7 +45,7 @@ pub(super) async fn serve_one(
     let mut is_whole = true;
     match read_head(&mut client.session, site).await {
         Ok(head) => {
-            is_whole = client.respond(worker, site, &head, target, connection.client).await.is_ok()
+            is_whole = client.respond(worker, site, &head, target, connection.peer).await.is_ok()
         }
         Err(status) => client.outbox.wire.refuse(status),
     }
@@ -110,11 +110,11 @@ struct SessionClient {
 impl SessionClient {
     async fn respond(
         &mut self,
-        worker: &Worker,
+        worker: &Arc<Worker>,
         site: &Site,
         head: &RequestHeader,
         target: Option<String>,
-        client: std::net::IpAddr,
+        peer: Peer,
     ) -> io::Result<()> {
         let headers = head.case_header_iter().map(|(name, value)| Header {
             name: str::from_utf8(name.as_slice()).expect("header names are ASCII"),
@@ -136,10 +136,10 @@ impl SessionClient {
             target,
             headers,
             body: None,
-            client,
+            client: peer.address,
             arrived: Moment::now(),
         };
-        let incoming = Incoming { request, upload, may_upgrade: false };
+        let incoming = Incoming { request, upload, may_upgrade: false, is_tls: peer.is_tls };
         exchange(worker, site, &incoming, self).await.map(drop)
     }
 }

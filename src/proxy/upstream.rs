@@ -8,14 +8,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use anyhow::Context;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use pingora_core::connectors::TransportConnector;
+use pingora_core::connectors::{ConnectorOptions, TransportConnector};
 use pingora_core::upstreams::peer::HttpPeer;
 use tracing::{info, warn};
 
 use super::Address;
-use super::link::Link;
+use super::exchange::Nobody;
+use super::link::{Link, Sending};
+use super::status::UpstreamCounts;
 use crate::clock::Moment;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -56,6 +59,15 @@ impl FromStr for Origin {
 }
 
 impl Origin {
+    /// The `Host` of a request that has none of its own.
+    pub fn authority(&self) -> String {
+        match self {
+            Self::Host { name, port: 80 | 443, .. } => name.clone(),
+            Self::Host { name, port, .. } => format!("{name}:{port}"),
+            Self::Unix(_) => "localhost".into(),
+        }
+    }
+
     fn resolve(&self) -> io::Result<Vec<Address>> {
         Ok(match self {
             Self::Host { name, port, .. } => {
@@ -68,20 +80,18 @@ impl Origin {
 
 /// One address of one origin.
 pub(super) struct Backend {
-    origin: Origin,
+    pub origin: Origin,
     address: Address,
-    is_up: AtomicBool,
+    is_reachable: AtomicBool,
+    /// As the last request to `health_check` found it.
+    is_healthy: AtomicBool,
     /// For each worker, the most recently used last.
     idle: Box<[Mutex<VecDeque<Box<Link>>>]>,
 }
 
 impl Backend {
-    /// Stands in for a `Host` header that an HTTP/1.0 client left out.
-    pub fn authority(&self) -> String {
-        match &self.origin {
-            Origin::Host { name, port, .. } => format!("{name}:{port}"),
-            Origin::Unix(_) => "localhost".into(),
-        }
+    fn is_up(&self) -> bool {
+        self.is_reachable.load(Relaxed) && self.is_healthy.load(Relaxed)
     }
 
     pub fn reuse(&self, worker: usize, can_retry: bool, now: Moment) -> Option<Box<Link>> {
@@ -111,40 +121,83 @@ impl Backend {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct UpstreamSettings {
+    pub origins: Vec<Origin>,
+    pub ca_file: Option<std::path::PathBuf>,
+    pub health_check: Option<String>,
+    pub connect_timeout: Duration,
+}
+
 pub struct Upstreams {
-    origins: Vec<Origin>,
+    settings: UpstreamSettings,
     backends: ArcSwap<Vec<Arc<Backend>>>,
     connector: TransportConnector,
-    connect_timeout: Duration,
     workers: usize,
 }
 
 impl Upstreams {
     /// Must be called within a runtime, which then keeps the addresses and their health current.
-    pub fn start(origins: Vec<Origin>, connect_timeout: Duration, workers: usize) -> Arc<Self> {
-        let (backends, connector) = (ArcSwap::default(), TransportConnector::new(None));
-        let upstreams = Arc::new(Self { origins, backends, connector, connect_timeout, workers });
+    pub fn start(settings: UpstreamSettings, workers: usize) -> anyhow::Result<Arc<Self>> {
+        // Pingora would panic on a file that it cannot read.
+        let check = |path: &std::path::PathBuf| {
+            crate::tls::client_config(Some(path)).map(|_| path.to_string_lossy().into_owned())
+        };
+        let ca_file =
+            settings.ca_file.as_ref().map(check).transpose().context("upstream_ca_file")?;
+        let connector =
+            TransportConnector::new(Some(ConnectorOptions { ca_file, ..ConnectorOptions::new(1) }));
+        let upstreams =
+            Arc::new(Self { settings, backends: ArcSwap::default(), connector, workers });
         upstreams.resolve();
         tokio::spawn(watch(Arc::downgrade(&upstreams)));
-        upstreams
+        Ok(upstreams)
+    }
+
+    pub(super) fn counts(&self) -> UpstreamCounts {
+        let backends = self.backends.load();
+        UpstreamCounts {
+            total: backends.len(),
+            up: backends.iter().filter(|backend| backend.is_up()).count(),
+        }
+    }
+
+    /// Unless `health_check` is set this only connects, and only to a backend that is down.
+    async fn check(&self, backend: &Backend) {
+        if self.settings.health_check.is_none() && backend.is_up() {
+            return;
+        }
+        let (Ok(mut link), Some(path)) = (self.connect(backend).await, &self.settings.health_check)
+        else {
+            return;
+        };
+        link.wire.request_line("GET", path);
+        link.wire.header("Host", backend.origin.authority().as_bytes());
+        link.wire.end_head(false);
+        link.sending = Sending::Rest;
+        link.receive(&mut Nobody::default(), self.settings.connect_timeout).await.ok();
+        let is_healthy = matches!(link.inbox.bytes.get("HTTP/1.1 ".len()), Some(b'2' | b'3'));
+        if backend.is_healthy.swap(is_healthy, Relaxed) != is_healthy {
+            warn!(address = %backend.address, is_healthy, "upstream's health has changed");
+        }
     }
 
     /// Every backend: first those that are up, starting with a random one.
     pub(super) fn candidates(&self) -> smallvec::SmallVec<[Arc<Backend>; 4]> {
         let mut backends: smallvec::SmallVec<_> = self.backends.load().iter().cloned().collect();
         fastrand::shuffle(&mut backends);
-        backends.sort_by_cached_key(|backend: &Arc<Backend>| !backend.is_up.load(Relaxed));
+        backends.sort_by_cached_key(|backend: &Arc<Backend>| !backend.is_up());
         backends
     }
 
     pub(super) async fn connect(&self, backend: &Backend) -> io::Result<Box<Link>> {
         let attempt = async { self.connector.new_stream(&backend.peer()?).await };
-        let result = tokio::time::timeout(self.connect_timeout, attempt).await;
+        let result = tokio::time::timeout(self.settings.connect_timeout, attempt).await;
         let result = result.map_err(io::Error::from).and_then(|stream| {
             stream.map_err(|error| io::Error::other(error.root_cause().to_string()))
         });
         let address = &backend.address;
-        match (&result, backend.is_up.swap(result.is_ok(), Relaxed)) {
+        match (&result, backend.is_reachable.swap(result.is_ok(), Relaxed)) {
             (Err(error), true) => warn!(%address, %error, "upstream is down"),
             (Ok(_), false) => info!(%address, "upstream is up"),
             _ => {}
@@ -155,7 +208,7 @@ impl Upstreams {
     /// Blocks. A name that cannot be resolved keeps the addresses that it had.
     fn resolve(&self) {
         let (old, mut new) = (self.backends.load_full(), Vec::new());
-        for origin in &self.origins {
+        for origin in &self.settings.origins {
             let known = old.iter().filter(|backend| backend.origin == *origin);
             match origin.resolve() {
                 Ok(addresses) => new.extend(addresses.into_iter().map(|address| {
@@ -168,7 +221,8 @@ impl Upstreams {
                             Arc::new(Backend {
                                 origin: origin.clone(),
                                 address,
-                                is_up: true.into(),
+                                is_reachable: true.into(),
+                                is_healthy: true.into(),
                                 idle,
                             })
                         })
@@ -183,7 +237,6 @@ impl Upstreams {
     }
 }
 
-/// A health check only connects: the service gets no request that a client did not send.
 async fn watch(upstreams: Weak<Upstreams>) {
     for round in 1.. {
         tokio::time::sleep(CHECK_EVERY).await;
@@ -193,8 +246,8 @@ async fn watch(upstreams: Weak<Upstreams>) {
             idle.lock()
                 .retain_mut(|link| now.since(link.idle_since) < MAX_IDLE_TIME && link.is_quiet());
         }
-        let down = backends.iter().filter(|backend| !backend.is_up.load(Relaxed));
-        futures_util::future::join_all(down.map(|backend| upstreams.connect(backend))).await;
+        futures_util::future::join_all(backends.iter().map(|backend| upstreams.check(backend)))
+            .await;
         if round % CHECKS_PER_LOOKUP == 0 {
             tokio::task::spawn_blocking(move || upstreams.resolve()).await.ok();
         }

@@ -7,64 +7,59 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::listener::{Accepted, Acceptor, Listener};
-use super::{Proxy, connection};
-use crate::counter::Counter;
+use super::status::{Open, WorkerCounts};
+use super::{Peer, Proxy, Site, connection};
 
 const ACCEPTING_WORKER: usize = 0;
 /// A worker looks for new events when it runs out of work, or after this many steps.
 const POLLS_PER_TURN: u32 = 509;
 
-/// Apart from its neighbours in memory, as each is written on every request.
-#[repr(align(128))]
 pub(super) struct Worker {
     pub index: usize,
     pub proxy: Arc<Proxy>,
     runtime: Handle,
-    requests: Activity,
-    connections: Activity,
-}
-
-#[derive(Default)]
-struct Activity {
-    begun: Counter,
-    ended: Counter,
-}
-
-/// Counts as open until it is dropped.
-pub(super) struct Open<'a>(&'a Activity);
-
-impl Drop for Open<'_> {
-    fn drop(&mut self) {
-        self.0.ended.increment();
-    }
-}
-
-impl Activity {
-    fn open(&self) -> u64 {
-        let ended = self.ended.get();
-        self.begun.get().saturating_sub(ended)
-    }
 }
 
 impl Worker {
-    pub fn begin_request(&self) -> Open<'_> {
-        self.requests.begun.increment();
-        Open(&self.requests)
+    pub fn counts(&self) -> &WorkerCounts {
+        &self.proxy.counts[self.index]
     }
 
-    fn adopt(self: Arc<Self>, accepted: Accepted) {
-        self.connections.begun.increment();
+    pub fn begin_request(&self) -> Open<'_> {
+        self.counts().requests.begun.increment();
+        Open(&self.counts().requests)
+    }
+
+    fn adopt(self: Arc<Self>, accepted: Accepted, is_tls: bool) {
+        self.counts().connections.begun.increment();
         self.runtime.clone().spawn(async move {
-            let _open = Open(&self.connections);
-            let accepted =
-                if self.index == ACCEPTING_WORKER { Ok(accepted) } else { accepted.moved_here() };
-            if let Ok((socket, client)) = accepted.map(Accepted::into_parts) {
-                connection::serve(&self, socket, client).await;
-            }
+            let _open = Open(&self.counts().connections);
+            // A client that fails or leaves is nothing to report.
+            self.serve(accepted, is_tls).await.ok();
         });
+    }
+
+    async fn serve(self: &Arc<Self>, accepted: Accepted, is_tls: bool) -> io::Result<()> {
+        let (mut socket, address) =
+            if self.index == ACCEPTING_WORKER { accepted } else { accepted.moved_here()? }
+                .into_parts();
+        if is_tls {
+            let Site { tls: Some(ref config), timeouts, .. } = *self.proxy.site() else {
+                return Ok(());
+            };
+            socket = Box::new(
+                Box::pin(tokio::time::timeout(
+                    timeouts.header,
+                    TlsAcceptor::from(config.clone()).accept(socket),
+                ))
+                .await??,
+            );
+        }
+        connection::serve(self, socket, Peer { address, is_tls }).await
     }
 }
 
@@ -75,32 +70,29 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(proxy: Arc<Proxy>, threads: usize) -> io::Result<Self> {
+    pub fn start(proxy: Arc<Proxy>) -> io::Result<Self> {
         let start = |index| {
             let runtime = Builder::new_current_thread()
                 .enable_all()
                 .event_interval(POLLS_PER_TURN)
                 .build()?;
-            let (requests, connections) = Default::default();
-            let worker = Worker {
-                index,
-                proxy: proxy.clone(),
-                runtime: runtime.handle().clone(),
-                requests,
-                connections,
-            };
+            let worker = Worker { index, proxy: proxy.clone(), runtime: runtime.handle().clone() };
             let thread = std::thread::Builder::new().name("worker".into());
             thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
             Ok(Arc::new(worker))
         };
-        let all = (0..threads).map(start).collect::<io::Result<_>>()?;
+        let all = (0..proxy.counts.len()).map(start).collect::<io::Result<_>>()?;
         Ok(Self { proxy, all, acceptors: Vec::new() })
     }
 
-    pub fn listen(&mut self, listener: &Listener) -> io::Result<()> {
+    pub fn listen(&mut self, listener: &Listener, is_tls: bool) -> io::Result<()> {
         let runtime = &self.all[ACCEPTING_WORKER].runtime;
         let _entered = runtime.enter();
-        self.acceptors.push(runtime.spawn(accept(Acceptor::new(listener)?, self.all.clone())));
+        self.acceptors.push(runtime.spawn(accept(
+            Acceptor::new(listener)?,
+            self.all.clone(),
+            is_tls,
+        )));
         Ok(())
     }
 
@@ -112,8 +104,7 @@ impl Workers {
         const QUIET: Duration = Duration::from_millis(250);
         self.proxy.draining.store(true, Relaxed);
         self.acceptors.iter().for_each(JoinHandle::abort);
-        let total =
-            |read: fn(&Worker) -> u64| self.all.iter().map(|worker| read(worker)).sum::<u64>();
+        let total = |read| self.proxy.total(read);
         let (mut begun, mut active_at) = (0, Instant::now());
         let end = active_at + self.proxy.site().timeouts.drain;
         loop {
@@ -134,7 +125,7 @@ impl Workers {
 }
 
 /// Deals connections out in turn, which spreads them more evenly than the kernel would.
-async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>) {
+async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>, is_tls: bool) {
     let mut warned_at: Option<Instant> = None;
     let mut complain = |cause: &dyn std::fmt::Display| {
         if warned_at.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
@@ -145,9 +136,9 @@ async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>) {
     for worker in workers.iter().cycle() {
         match acceptor.accept().await {
             Ok(accepted) => {
-                let open: u64 = workers.iter().map(|worker| worker.connections.open()).sum();
+                let open = worker.proxy.total(|counts| counts.connections.open());
                 if open < worker.proxy.site.load().limits.connections as u64 {
-                    worker.clone().adopt(accepted);
+                    worker.clone().adopt(accepted, is_tls);
                 } else {
                     complain(&"limits.connections is reached");
                 }

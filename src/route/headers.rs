@@ -15,11 +15,14 @@ pub enum Role {
     Ignored,
     /// Each value has an answer of its own.
     Variant,
+    /// Asks for a 304 if the client has the response.
+    Condition,
     Connection,
     BodyLength,
 }
 
-const BUILT_IN: [(Role, &str); 6] = [
+const BUILT_IN: [(Role, &str); 7] = [
+    (Role::Condition, "if-none-match if-modified-since"),
     (Role::Connection, "connection"),
     (Role::BodyLength, "content-length"),
     (

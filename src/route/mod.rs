@@ -1,5 +1,6 @@
 //! Routes: which requests are lookups, of which key, and whether they are plain.
 
+mod body;
 mod headers;
 mod pattern;
 mod reserved;
@@ -15,12 +16,15 @@ use smallvec::SmallVec;
 
 use crate::key::{FoldBuffer, Match, PlainKey, Syntax};
 use crate::message::{Content, Request, is_simple_connection, list_items};
+pub use body::BodyKey;
 pub use headers::{HeaderRules, Role};
 pub use pattern::Pattern;
 pub use router::Router;
 pub use writes::{Effect, Place, WriteRule, WriteRules, announced_keys};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     #[default]
@@ -34,6 +38,8 @@ pub struct Route {
     pub name: String,
     pub host: Option<String>,
     pub pattern: Pattern,
+    /// Present if lookups are made by POST.
+    pub body_key: Option<BodyKey>,
     pub mode: Mode,
     pub syntax: Syntax,
     pub except: Exceptions,
@@ -47,9 +53,16 @@ pub struct Route {
 pub struct Exceptions(HashSet<Box<[u8]>>);
 
 impl Exceptions {
+    pub fn new(keys: &[String]) -> Self {
+        Self::of(keys.iter().map(String::as_str))
+    }
+
     /// The given keys, and the words that services commonly use for sibling routes.
     pub fn with_reserved_words(keys: &[String]) -> Self {
-        let keys = keys.iter().map(String::as_str).chain(reserved::words());
+        Self::of(keys.iter().map(String::as_str).chain(reserved::words()))
+    }
+
+    fn of<'a>(keys: impl Iterator<Item = &'a str>) -> Self {
         Self(keys.map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect())
     }
 
@@ -78,17 +91,73 @@ pub struct PlainRequest<'a> {
     pub ignored_params: Vec<(&'a str, &'a str)>,
 }
 
+impl PlainRequest<'_> {
+    /// Nothing for a key from a body, which may be a password.
+    pub fn shown_key(&self) -> Option<&str> {
+        (self.request.method != "POST").then_some(&self.key.text)
+    }
+
+    pub fn is_conditional(&self) -> bool {
+        self.roles.contains(&Role::Condition)
+    }
+
+    /// `ignore_headers` vouches only for the absent answer; a found one may well depend on them.
+    pub fn is_shareable(&self) -> bool {
+        self.request.method != "POST" && !self.roles.contains(&Role::Ignored)
+    }
+
+    /// The method and the headers that select a response, one on each line.
+    pub fn variant(&self) -> Variant {
+        let mut variant = Variant::from_slice(self.request.method.as_bytes());
+        for (header, role) in self.request.headers.iter().zip(&self.roles) {
+            if *role == Role::Variant {
+                add_line(&mut variant, header.name, header.value);
+            } else if *role == Role::ClientAddress && header.name.eq_ignore_ascii_case("forwarded")
+            {
+                let pairs = header.value.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
+                let names_a_hop = |pair: &[u8]| {
+                    [&b"for="[..], b"by="]
+                        .iter()
+                        .any(|name| pair.to_ascii_lowercase().starts_with(name))
+                };
+                pairs
+                    .filter(|pair| !names_a_hop(pair))
+                    .for_each(|pair| add_line(&mut variant, header.name, pair));
+            }
+        }
+        variant
+    }
+}
+
+pub type Variant = SmallVec<[u8; 512]>;
+
+/// No name or value can hold a line break, so distinct variants never read the same.
+pub fn add_line(variant: &mut Variant, name: &str, value: &[u8]) {
+    variant.push(b'\n');
+    let start = variant.len();
+    variant.extend_from_slice(name.as_bytes());
+    variant[start..].make_ascii_lowercase();
+    variant.push(b':');
+    variant.extend_from_slice(value);
+}
+
 impl Route {
+    pub fn is_lookup_by_post(&self, request: &Request) -> bool {
+        self.body_key.is_some() && request.method == "POST"
+    }
+
     /// Checks that the request is plain. `raw_key` is what the router found in it.
     pub fn screen<'a>(
         &self,
         request: &'a Request<'a>,
         raw_key: &'a str,
     ) -> Result<PlainRequest<'a>, Oddity<'a>> {
-        if !matches!(request.method, "GET" | "HEAD") {
-            return Err(Oddity::Method);
-        }
-        let key = self.syntax.read(raw_key, self.pattern.position()).ok_or(Oddity::Key)?;
+        let key = match (&self.body_key, request.method) {
+            (None, "GET" | "HEAD") => self.syntax.read(raw_key, self.pattern.position()),
+            (Some(place), "POST") => place.read(request, &self.syntax),
+            _ => return Err(Oddity::Method),
+        };
+        let key = key.ok_or(Oddity::Key)?;
         if self.except.contains(&key.text) {
             return Err(Oddity::Excepted);
         }
@@ -99,7 +168,9 @@ impl Route {
             roles.push(
                 match rules.role(header.name) {
                     Some(Role::Connection) if !is_simple_connection(header.value) => None,
-                    Some(Role::BodyLength) if header.value != b"0" => None,
+                    Some(Role::BodyLength) if header.value != b"0" && self.body_key.is_none() => {
+                        None
+                    }
                     role => role,
                 }
                 .ok_or(Oddity::Header(header.name))?,

@@ -20,6 +20,7 @@ pub struct Pattern {
 enum KeyPlace {
     Path { suffix: String, spans_segments: bool },
     Param(String),
+    Body,
 }
 
 impl Pattern {
@@ -36,15 +37,25 @@ impl Pattern {
             KeyPlace::Param(name) if rest.is_empty() => {
                 request.params().find(|param| param.0 == name)?.1
             }
-            KeyPlace::Param(_) => None,
+            KeyPlace::Body if rest.is_empty() => Some(""),
+            KeyPlace::Param(_) | KeyPlace::Body => None,
         };
         key.filter(|_| has_literals)
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.key != KeyPlace::Body
+    }
+
+    /// The target of a lookup, given the key as it is to be sent.
+    pub fn target_for(&self, raw_key: &str) -> String {
+        self.text.replace("{*key}", "{key}").replace("{key}", raw_key)
     }
 
     pub fn position(&self) -> Position {
         match self.key {
             KeyPlace::Path { .. } => Position::Path,
-            KeyPlace::Param(_) => Position::Query,
+            KeyPlace::Param(_) | KeyPlace::Body => Position::Query,
         }
     }
 
@@ -62,7 +73,7 @@ impl Pattern {
     pub(super) fn specificity(&self) -> (usize, usize, usize, bool) {
         let (suffix, spans) = match &self.key {
             KeyPlace::Path { suffix, spans_segments } => (suffix.len(), *spans_segments),
-            KeyPlace::Param(_) => (0, false),
+            KeyPlace::Param(_) | KeyPlace::Body => (0, false),
         };
         (self.prefix.len(), suffix, self.literals.len(), !spans)
     }
@@ -79,7 +90,8 @@ impl FromStr for Pattern {
         if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
             return Err(invalid("must be written as it is sent, with other characters %-encoded"));
         }
-        if text.matches(['{', '}']).count() != 2 {
+        let braces = text.matches(['{', '}']).count();
+        if braces != 0 && braces != 2 {
             return Err(invalid("must contain {key} or {*key} once, and no other placeholder"));
         }
         let (path, query) = text.split_once('?').map_or((text, None), |(p, q)| (p, Some(q)));
@@ -92,6 +104,7 @@ impl FromStr for Pattern {
         let (prefix, key) = in_path("{key}", false)
             .or_else(|| in_path("{*key}", true))
             .or_else(|| Some((path, KeyPlace::Param(keyed.first()?.0.into()))))
+            .or_else(|| (braces == 0).then_some((path, KeyPlace::Body)))
             .ok_or_else(|| invalid("must have {key} in its path or as a parameter's value"))?;
         let literals = literals.iter().map(|(name, value)| ((*name).into(), value.map(Into::into)));
         Ok(Self { text: text.into(), prefix: prefix.into(), key, literals: literals.collect() })

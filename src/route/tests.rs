@@ -6,6 +6,7 @@ impl Route {
         Self {
             name: pattern.into(),
             host: None,
+            body_key: None,
             pattern: pattern.parse().unwrap(),
             mode: Mode::Enforce,
             syntax: Syntax::Word,

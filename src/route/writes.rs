@@ -9,11 +9,11 @@ use serde::Deserialize;
 
 use super::Pattern;
 use crate::compression::decompressed;
-use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Request, json_values};
+use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Request, is_safe_method, json_values};
 
 const MAX_KEYS_PER_WRITE: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     #[serde(skip)]
@@ -43,10 +43,6 @@ pub enum Effect<'a> {
     /// It creates these keys, and those that the response names in these places.
     Announces(Vec<String>, Vec<&'a Place>),
     Unknown,
-}
-
-fn is_safe(method: &str) -> bool {
-    matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE")
 }
 
 impl WriteRule {
@@ -93,7 +89,7 @@ impl WriteRule {
     }
 
     fn matches(&self, method: &str, path: &str) -> bool {
-        self.method.as_ref().map_or(!is_safe(method), |own| own == method)
+        self.method.as_ref().map_or(!is_safe_method(method), |own| own == method)
             && self.path.is_match(path)
     }
 
@@ -142,7 +138,7 @@ impl WriteRules {
         self.matching(method, path)
             .map(|rule| rule.place.is_none())
             .reduce(|a, b| a && b)
-            .unwrap_or(is_safe(method))
+            .unwrap_or(is_safe_method(method))
     }
 
     pub fn needs_body(&self, request: &Request) -> bool {
@@ -153,7 +149,8 @@ impl WriteRules {
     /// Rules that look in the request are alternatives: one of them must find a key.
     pub fn effect(&self, request: &Request) -> Effect<'_> {
         let (method, path) = (request.method, request.path_and_query().0);
-        if is_safe(method) && self.0.iter().all(|rule| rule.method.as_deref() != Some(method))
+        if is_safe_method(method)
+            && self.0.iter().all(|rule| rule.method.as_deref() != Some(method))
             || self.is_harmless(method, path)
         {
             return Effect::None;
@@ -182,15 +179,15 @@ pub fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String
             let mut body = Vec::new();
             decompressed(&content.body[..])
                 .ok()?
-                .take(16 * MAX_STUDIED_BODY_BYTES as u64)
+                .take(4 * MAX_STUDIED_BODY_BYTES as u64)
                 .read_to_end(&mut body)
                 .ok()?;
             strings(&body, pointer)
         }
         Place::Location(pattern) => {
             let location = str::from_utf8(content.values("location").next()?).ok()?;
-            let url = url::Url::parse("http://host/").ok()?.join(location).ok()?;
-            let request = Request::get(&url[url::Position::BeforePath..url::Position::AfterQuery]);
+            let target = Request::get("/").resolve(location)?;
+            let request = Request::get(&target);
             Some(decodings(pattern.parse::<Pattern>().ok()?.find_key(&request)?).into())
         }
         _ => None,

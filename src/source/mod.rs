@@ -1,5 +1,6 @@
 //! Where keys come from, and how we learn that they have changed.
 
+mod built;
 mod file_state;
 pub mod list;
 pub mod mysql;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::key::StoredKey;
+use crate::keyfilter::KeyFilter;
+pub use built::FilterFile;
 pub use selection::{Column, Selection};
 pub use server::ServerUrl;
 pub use tracking::{Lookups, Method, Tracking};
@@ -83,6 +86,10 @@ pub enum Change<'a> {
     Added(StoredKey<'a>),
     /// Pairs with one earlier addition, or with one row of the scan.
     Removed(StoredKey<'a>),
+    /// A probe found the key, which the filter may have already.
+    Found(StoredKey<'a>),
+    /// Something was committed, whether or not it touched a key.
+    Commit,
 }
 
 impl<'a> Change<'a> {
@@ -107,6 +114,11 @@ pub trait Source: Send + Sync {
 
     /// Reads every key. After an error, the keys read so far must not be used.
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan>;
+
+    /// The whole filter, from a source that is one.
+    fn load(&self) -> Result<Option<(KeyFilter, Scan)>> {
+        Ok(None)
+    }
 
     /// False only if a scan would read what the last one did.
     fn has_news(&self) -> Result<bool> {

@@ -223,7 +223,7 @@ impl Cursor for MysqlCursor {
                     .map(|value| !matches!(value, Value::Int(0) | Value::UInt(0)));
                 refuse_replica(is_true.next() != Some(false))?;
                 for (key, _) in keys.iter().zip(is_true).filter(|(_, found)| *found) {
-                    apply(Change::Added(StoredKey::new(key, self.numeric)));
+                    apply(Change::Found(StoredKey::new(key, self.numeric)));
                 }
             }
             Ok(Progress::Probed)

@@ -1,11 +1,18 @@
-//! Tests of the real binary, against real databases and a scripted service.
+//! Tests of the real binary, against real servers and a scripted service.
 
 mod answers;
+mod browser;
+mod cache;
+mod commands;
 mod contract;
+mod examples;
 mod forwarding;
 mod harness;
 mod lists;
+mod monitoring;
 mod operating;
+mod protocols;
+mod resilience;
 mod servers;
 mod snapshots;
 mod sqlite;

@@ -38,6 +38,12 @@ fn replica(export: &Sqlite, settings: &str, top: &str) -> Scene {
     Scene::start(Service::start(registry), &format!("{top}\n{set}\n{USER_ROUTE}"))
 }
 
+fn renew(export: &Sqlite, scene: &Scene) {
+    let keys = scene.gate.set_status()["export"]["keys"].as_u64().unwrap();
+    export.insert(&new_key());
+    scene.gate.await_set("the new export", |set| set["export"]["keys"] == keys + 1);
+}
+
 /// Creates a key in one of six ways.
 fn create(scene: &mut Scene, way: usize) -> String {
     let key = new_key();
@@ -112,7 +118,9 @@ fn a_write_of_unknown_effect_stops_answers_until_an_export_covers_it() {
         scene.restart("KILL", || export.execute("INSERT INTO visits VALUES (1)"));
         scene.gate.await_set("a filter", |set| set["scans"] != 0);
         scene.assert_never_answers();
-        export.insert(&new_key());
+        renew(&export, &scene);
+        scene.assert_never_answers();
+        renew(&export, &scene);
         scene.await_answers();
         scene.restart("KILL", || {});
         scene.await_answers();
@@ -166,6 +174,10 @@ fn a_damaged_journal_is_not_read_as_empty() {
     });
     scene.gate.await_set("the loss", |set| set["export"].to_string().contains("journal was lost"));
     scene.assert_never_answers();
+    scene.gate.act("/sets/users/dismiss-writes");
+    scene.await_answers();
+    scene.restart("KILL", || std::fs::remove_file(state.join("users.journal")).unwrap());
+    scene.gate.await_set("the loss", |set| set["export"].to_string().contains("journal was lost"));
 }
 
 struct Redis(Daemon);
@@ -262,9 +274,9 @@ fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
         (Sqlite::new("delete", 10), Sqlite::new("delete", 10), Redis::start());
     let mut first = replica(&export, "export_lag: 1ms,", &redis.setting());
     first.await_answers();
-    let key = create(&mut first, 0);
+    create(&mut first, 0);
     std::thread::sleep(Duration::from_millis(20));
-    export.insert(&key);
+    (0..2).for_each(|_| renew(&export, &first));
     let trimmed = "test $(redis-cli -p $PORT XLEN 'bloomgate:1:{users}:stream') = 0";
     eventually("the stream is trimmed", || redis.0.command(trimmed).status().unwrap().success());
     assert!(first.spared(20) > 0.8);
@@ -274,6 +286,6 @@ fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
         set["export"].to_string().contains("other replicas have dropped")
     });
     late.assert_never_answers();
-    older.insert(&key);
+    (0..2).for_each(|_| renew(&older, &late));
     late.await_answers();
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::config::Config;
 use crate::decide::Reason;
 use crate::proxy::Proxy;
-use crate::server::Server;
+use crate::server::{Server, Sockets};
 use service::{Service, username};
 
 const REPORT_EVERY: Duration = Duration::from_secs(3);
@@ -41,22 +41,26 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let upstream = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, service.clone().router()).into_future());
 
+    let token = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
     let yaml = format!(
         r#"
 listen: "{listen}"
 admin: "{admin}"
+admin_token: "{token}"
 upstream: http://{upstream}
 sets:
   users:
     source: {{ sqlite: users.db, table: users, column: name }}
     freshness: live
+    match: case_insensitive
+    publish: true
 routes:
   - name: user
     path: /users/{{key}}
     set: users
 "#
     );
-    let server = Server::start(&Config::parse(&yaml, folder.path().into())?)
+    let server = Server::start(Config::parse(&yaml, folder.path().into())?, Sockets::default())
         .context("the demo takes other addresses with --listen and --admin")?;
     let (gate, admin) = (server.addresses[0].to_string(), &server.admin);
     println!(
@@ -69,6 +73,9 @@ The service is at http://{upstream}, and bloomgate stands before it at http://{g
   curl -i http://{gate}/users/nobody4242          # ...and it is found at once
   curl http://{admin}/metrics
 
+A sign-up form that checks names in the browser: http://{gate}/
+The status page: http://{admin}/ (admin token {token})
+
 Sending lookups, nine in ten for users who do not exist. Ctrl-C stops.
 "
     );
@@ -78,7 +85,7 @@ Sending lookups, nine in ten for users who do not exist. Ctrl-C stops.
     }
     std::thread::spawn(move || send_traffic(&gate, keys));
     tokio::select! {
-        result = server.run() => result?,
+        result = server.run(None) => result?,
         () = tokio::time::sleep(seconds.map_or(Duration::MAX, Duration::from_secs)) => {}
         () = keep_reporting(&proxy, &service) => {}
     }
@@ -88,8 +95,7 @@ Sending lookups, nine in ten for users who do not exist. Ctrl-C stops.
 
 /// Sends curl's `Accept`, so that the answer learned here also serves the suggested commands.
 fn send_traffic(gate: &str, users: u64) {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-    let agent = config.accept("*/*").accept_encoding("").build().new_agent();
+    let agent = super::trial::http_client();
     loop {
         let name = match fastrand::u8(..10) {
             0 => username(fastrand::u64(..users)),

@@ -49,7 +49,10 @@ impl Service {
     }
 
     pub fn router(self: Arc<Self>) -> Router {
-        Router::new().route("/users/{name}", get(show).put(sign_up)).with_state(self)
+        Router::new()
+            .route("/", get(axum::response::Html(include_str!("../../../web/signup.html"))))
+            .route("/users/{name}", get(show).put(sign_up))
+            .with_state(self)
     }
 
     fn query(&self, sql: &str, name: &str) -> Result<Option<Value>, StatusCode> {

@@ -23,6 +23,8 @@ use file::FileWatch;
 pub use program::Program;
 pub use read::{Format, Reading, as_text, for_each_line};
 
+const MAX_TITLE_LINES: u64 = 3;
+
 pub struct List {
     pub location: Location,
     pub reading: Reading,
@@ -37,21 +39,29 @@ pub enum Location {
 impl List {
     fn read(&self, sink: &mut dyn FnMut(&str)) -> anyhow::Result<Scan> {
         let mut read = |input: &mut dyn Read| self.reading.read(input, sink);
-        let (started, mut watch) = (SystemTime::now(), None);
+        let started = SystemTime::now();
         let modified = match &self.location {
             Location::File(path) => {
-                let file = watch.insert(Arc::new(FileWatch::start(path)?));
-                read(&mut File::open(path)?)?;
-                Some(file.state.modified)
+                let scan = watch_file(path)?;
+                return read(&mut File::open(path)?).map(|()| scan);
             }
             Location::Url(download) => download.read(read)?,
             Location::Command(program) => program.read(read).map(|()| None)?,
         };
         Ok(Scan {
             modified: modified.unwrap_or(started).min(started),
-            ..Scan::new(ListCursor(watch))
+            ..Scan::new(ListCursor::UNWATCHED)
         })
     }
+}
+
+/// To be called before the file is read.
+pub(super) fn watch_file(path: &std::path::Path) -> std::io::Result<Scan> {
+    let file = FileWatch::start(path)?;
+    Ok(Scan {
+        modified: file.state.modified.min(SystemTime::now()),
+        ..Scan::new(ListCursor(Some(Arc::new(file))))
+    })
 }
 
 impl Source for List {
@@ -74,17 +84,17 @@ impl Source for List {
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
-        let mut only_integers = None;
+        // A title or a header may come before them.
+        let (mut count, mut only_integers) = (0u64, false);
         let scan = self.read(&mut |key| {
-            only_integers = Some(only_integers != Some(false) && is_canonical_integer(key));
+            count += 1;
+            only_integers =
+                (only_integers || count <= MAX_TITLE_LINES + 1) && is_canonical_integer(key);
             sink(StoredKey::Text(key));
         });
         let scan =
             scan.map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe())))?;
-        Ok(Scan {
-            numbers: if only_integers == Some(true) { Numbers::Only } else { Numbers::AsStored },
-            ..scan
-        })
+        Ok(Scan { numbers: if only_integers { Numbers::Only } else { Numbers::AsStored }, ..scan })
     }
 
     fn has_news(&self) -> Result<bool> {

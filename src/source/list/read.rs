@@ -15,7 +15,7 @@ use crate::message::json_values;
 pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: u64 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     /// Each line is one key, whatever it contains.
@@ -44,6 +44,9 @@ impl Reading {
             self.format.map_or_else(|| self.guess_format(&String::from_utf8_lossy(&sample)), Ok)?;
         let input = Cursor::new(sample.clone()).chain(text);
         match format {
+            Format::Lines if self.format.is_none() => {
+                for_each_line(input, |line| read_line_or_row(line, sink))
+            }
             Format::Lines => for_each_line(input, |line| check_key(line).map(&mut *sink)),
             Format::Csv => table::read(
                 &sample,
@@ -102,6 +105,20 @@ impl Reading {
 /// UTF-8, or whatever a byte order mark says.
 pub fn as_text(input: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// A few lines may have a second cell. Both readings are kept, as a key too many does no harm.
+fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
+    let is_odd = |byte: u8| {
+        (byte < b' ') | (byte == b',') | (byte == b';') | (byte == b'|') | (byte == b'"')
+    };
+    if line.bytes().fold(false, |any, byte| any | is_odd(byte)) {
+        let cells =
+            check_key(line)?.split([',', ';', '\t', '|']).map(|cell| cell.trim().trim_matches('"'));
+        cells.filter(|cell| !cell.is_empty() && *cell != line).for_each(&mut *sink);
+    }
+    sink(line);
+    Ok(())
 }
 
 pub(super) fn check_key(key: &str) -> Result<&str> {

@@ -45,6 +45,10 @@ fn files_as_people_save_them_give_the_same_keys() {
     ] {
         assert_eq!(keys(file, Some("user_name")).unwrap(), ["ann", "josé"], "{file:?}");
     }
+    assert_eq!(
+        keys("ann\nbob,admin\ncy", None).unwrap(),
+        ["ann", "bob", "admin", "bob,admin", "cy"]
+    );
     assert_eq!(keys("1|ann\n2|josé", Some("2")).unwrap(), ["ann", "josé"]);
 }
 

@@ -125,6 +125,9 @@ impl Following {
             if self.has_log() {
                 self.is_busy = std::mem::replace(&mut self.position.snapshot, snapshot)
                     != self.position.snapshot;
+                if self.is_busy {
+                    apply(Change::Commit);
+                }
                 return Ok(Progress::Current);
             }
         }
@@ -133,7 +136,7 @@ impl Following {
         };
         let statement = connection.prepared(query).await?;
         let found = connection.client.query(&statement, &[&waiting]).await?;
-        found.iter().for_each(|row| apply(Change::Added(StoredKey::new(row.get(0), *numeric))));
+        found.iter().for_each(|row| apply(Change::Found(StoredKey::new(row.get(0), *numeric))));
         Ok(Progress::Probed)
     }
 

@@ -94,6 +94,7 @@ impl Following {
         }
         match &self.way {
             Way::Logs(logs) => {
+                apply(Change::Commit);
                 let marks = logs
                     .iter()
                     .zip(&self.position.marks)
@@ -102,7 +103,7 @@ impl Following {
                 Ok(Progress::Current)
             }
             Way::Probe(probe) => probe
-                .run(connection, waiting, |key| apply(Change::Added(key)))
+                .run(connection, waiting, |key| apply(Change::Found(key)))
                 .map(|()| Progress::Probed),
             Way::Rescan => Err(changed()),
         }

@@ -90,6 +90,29 @@ impl Gate {
         *self = Self::launch(self.folder.clone()).unwrap();
     }
 
+    /// Returns once the gate has taken or refused the new configuration.
+    pub fn reload(&self, yaml: &str) {
+        let before = self.metric("config_reloads_total", "");
+        Self::write_config(self.folder(), yaml);
+        self.signal("HUP");
+        eventually("the reload", || self.metric("config_reloads_total", "") > before);
+    }
+
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status
+            .split("VmHWM:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            * 1024
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -154,6 +177,10 @@ impl Gate {
 
 impl Drop for Gate {
     fn drop(&mut self) {
+        // Those that an upgrade started.
+        for successor in self.log().split(" pid=").skip(2) {
+            send_signal(successor.lines().next().unwrap().parse().unwrap(), "KILL");
+        }
         self.process.kill().ok();
         self.process.wait().ok();
         if std::thread::panicking() {

@@ -109,7 +109,7 @@ impl Client {
     }
 
     #[track_caller]
-    pub fn raw(&mut self, request: impl AsRef<[u8]>) -> Message {
+    pub fn raw<R: AsRef<[u8]>>(&mut self, request: R) -> Message {
         self.write(&request);
         self.read(request.as_ref().starts_with(b"HEAD")).expect("a whole response")
     }

@@ -4,6 +4,7 @@
 //! missing keys have one shape, so only the filter keeps a stored key from being denied.
 
 mod database;
+mod demo;
 mod gate;
 mod http;
 mod servers;
@@ -12,7 +13,8 @@ mod service;
 use std::time::{Duration, Instant};
 
 pub use database::{Database, Sqlite, changelog};
-pub use gate::{Gate, bloomgate};
+pub use demo::Demo;
+pub use gate::{Gate, TOKEN, bloomgate};
 pub use http::{Client, Message};
 pub use servers::{Daemon, Mariadb, Postgres, free_port, make_certificates, run, send_signal};
 pub use service::{Service, directory, respond};

@@ -1,0 +1,100 @@
+//! `bloomgate build`
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::progress::WithProgress;
+use crate::config::Config;
+use crate::filter::{Kind, RATES};
+use crate::key::Match;
+use crate::keyset::{Settings, build_filter};
+use crate::source::Source;
+use crate::source::list::{Format, List, Location, Reading};
+use crate::state;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A list of keys: lines, CSV, TSV or JSON Lines, perhaps gzip or zstd. `-` is standard input
+    #[arg(required_unless_present = "set", conflicts_with = "set")]
+    keys: Option<PathBuf>,
+    /// The filter file to write
+    #[arg(short, long)]
+    output: PathBuf,
+    /// The header, position or JSON field that has the keys
+    #[arg(long, requires = "keys")]
+    column: Option<String>,
+    /// [default: judged by the first lines]
+    #[arg(long, requires = "keys")]
+    format: Option<Format>,
+    /// Take the keys and the settings from this set of the config
+    #[arg(long)]
+    set: Option<String>,
+    #[arg(short, long, default_value = "bloomgate.yaml")]
+    config: PathBuf,
+    /// Which spellings count as one key [default: loose]
+    #[arg(long = "match")]
+    matching: Option<Match>,
+    /// The false-positive rate [default: 0.001]
+    #[arg(long)]
+    rate: Option<f64>,
+    /// [default: bloom]
+    #[arg(long)]
+    filter: Option<Kind>,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let mut spooled = None;
+    let (mut settings, source): (_, Box<dyn Source>) = match (arguments.keys, &arguments.set) {
+        (Some(mut path), _) => {
+            // The keys are read twice, first to count them, which a pipe does not allow.
+            if !path.is_file() {
+                let copy = spooled.insert(tempfile::NamedTempFile::new()?);
+                let name = if path.as_os_str() == "-" { "/dev/stdin".into() } else { path };
+                std::fs::File::open(&name)
+                    .and_then(|mut input| std::io::copy(&mut input, copy))
+                    .with_context(|| name.display().to_string())?;
+                path = copy.path().into();
+            }
+            let reading = Reading { format: arguments.format, column: arguments.column };
+            (
+                Settings { max_memory: u64::MAX, ..Settings::default() },
+                Box::new(List { location: Location::File(path), reading }),
+            )
+        }
+        (None, set) => {
+            let config = Config::load(&arguments.config)?;
+            let (name, set) = config.sets_named(set.as_deref())?[0];
+            set.build(name, &config)?
+        }
+    };
+    settings.matching = arguments.matching.unwrap_or(settings.matching);
+    settings.kind = arguments.filter.unwrap_or(settings.kind);
+    settings.false_positive_rate = arguments.rate.unwrap_or(settings.false_positive_rate);
+    ensure!(
+        RATES.contains(&settings.false_positive_rate),
+        "--rate must be between 0.000001 and 0.5; 0.001 is one in a thousand"
+    );
+
+    let keys = build_filter(&settings, &WithProgress(&*source))?;
+    ensure!(keys.filter.keys() > 0, "{} holds no key", source.describe());
+    let write = || {
+        let draft = state::draft(&arguments.output)?;
+        keys.write_to(&draft, "")?;
+        // A filter tells who reads it which keys exist, so it is no more readable than their list.
+        if let Ok(list) = std::fs::metadata(source.describe()) {
+            draft
+                .as_file()
+                .set_permissions(PermissionsExt::from_mode(list.permissions().mode() & 0o644))?;
+        }
+        state::commit(draft, &arguments.output)
+    };
+    write().with_context(|| arguments.output.display().to_string())?;
+    eprintln!(
+        "{} keys in {}",
+        keys.filter.keys(),
+        bytesize::ByteSize(keys.filter.layout().size_bytes())
+    );
+    Ok(())
+}

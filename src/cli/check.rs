@@ -1,0 +1,249 @@
+//! `bloomgate check`
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::survey::{Surveyor, sample_keys};
+use super::trial::Trial;
+use super::{ConfigFile, Output, name_of};
+use crate::config::{Config, RouteConfig};
+use crate::key::Match;
+use crate::keyset::SetStatus;
+use crate::source::Method;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Only read the file: touch neither the sources nor the service
+    #[arg(long)]
+    offline: bool,
+    /// The `Host` to send, for routes without one [default: the upstream's]
+    #[arg(long)]
+    host: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    Warning,
+    /// A key that exists could be denied, or that could not be ruled out.
+    Unsafe,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    place: String,
+    finding: String,
+    fix: Option<String>,
+}
+
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, level: Level, place: &str, finding: impl Into<String>, fix: &str) {
+        self.0.push(Finding {
+            level,
+            place: place.into(),
+            finding: finding.into(),
+            fix: (!fix.is_empty()).then(|| fix.into()),
+        });
+    }
+}
+
+pub fn run(Arguments { config: file, offline, host, output }: Arguments) -> Result<()> {
+    let (config, mut findings) = (file.load()?, Findings(Vec::new()));
+    findings.add(Level::Ok, "config", "the file is valid", "");
+    if !offline {
+        eprintln!(
+            "Scanning each source, and sending about 100 lookups for each route to the service."
+        );
+        if let Some(tls) = &config.tls {
+            tls.server_config(&config.folder)?;
+        }
+        let trial = Trial::start(file.load()?.observing())?;
+        trial.status().sets.iter().for_each(|set| check_set(set, &mut findings));
+        for route in &config.routes {
+            let place = format!("route {}", route.name);
+            let host = route
+                .host
+                .clone()
+                .or(host.clone())
+                .unwrap_or(config.upstream_settings().origins[0].authority());
+            if let Err(error) = check_route(&config, route, &trial, &host, &place, &mut findings) {
+                findings.add(
+                    Level::Warning,
+                    &place,
+                    "it could not be tested",
+                    &format!("{error:#}"),
+                );
+            }
+        }
+    }
+    output.print(&findings.0, || {
+        let lines = findings.0.iter().map(|Finding { level, place, finding, fix }| {
+            format!(
+                "{:<8}{place}: {finding}{}",
+                name_of(level),
+                fix.as_ref().map(|fix| format!("\n        fix: {fix}")).unwrap_or_default()
+            )
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    })?;
+    ensure!(
+        findings.0.iter().all(|finding| finding.level != Level::Unsafe),
+        "the config is not safe to enforce"
+    );
+    Ok(())
+}
+
+fn check_set(set: &SetStatus, findings: &mut Findings) {
+    let (place, Some(filter), Some(tracking)) =
+        (&format!("set {}", set.name), &set.filter, &set.health.tracking)
+    else {
+        return;
+    };
+    findings.add(
+        Level::Ok,
+        place,
+        format!("{} keys in {}", filter.keys, bytesize::ByteSize(filter.size_bytes)),
+        "",
+    );
+    if filter.saturation_ratio > 1.0 {
+        let fix = format!(
+            "raise capacity to {}, or max_memory to {}",
+            filter.recommended_capacity_keys,
+            bytesize::ByteSize(filter.recommended_size_bytes)
+        );
+        findings.add(Level::Warning, place, "the filter is overfull", &fix);
+    }
+    match (tracking.method, &tracking.advice) {
+        (Method::ChangeLog, _) => {
+            findings.add(Level::Ok, place, "changes are followed through the change log", "")
+        }
+        (Method::Probe, _) => {
+            findings.add(Level::Ok, place, "after a change, misses are probed in the database", "")
+        }
+        (Method::Rescan, None) => {
+            findings.add(Level::Ok, place, "it is read again when it changes", "")
+        }
+        (Method::Rescan, Some(advice)) => findings.add(
+            Level::Warning,
+            place,
+            "after each commit, misses are forwarded until the next scan",
+            advice,
+        ),
+    }
+    if let Some(fault) = &tracking.change_log_fault {
+        findings.add(Level::Warning, place, "the change log cannot be used", fault);
+    }
+}
+
+fn check_route(
+    config: &Config,
+    route: &RouteConfig,
+    trial: &Trial,
+    host: &str,
+    place: &str,
+    findings: &mut Findings,
+) -> Result<()> {
+    let Some(name) = &route.set else { return Ok(()) };
+    let ((settings, source), (built, absent)) =
+        (config.sets[name].build(name, config)?, route.build()?);
+    let survey = Surveyor { trial, route: &built, host }.survey(&sample_keys(&*source)?)?;
+    let status = survey.absent_status;
+    match status {
+        _ if absent.is_absent_status(status) => {
+            findings.add(Level::Ok, place, format!("missing keys get {status}"), "")
+        }
+        500.. => findings.add(
+            Level::Unsafe,
+            place,
+            format!("missing keys get {status}, so nothing could be tested"),
+            "start the service, or correct upstream",
+        ),
+        401 | 403 => findings.add(
+            Level::Warning,
+            place,
+            format!("missing keys get {status}, so none will be answered"),
+            "guard only routes that need no credentials",
+        ),
+        _ => findings.add(
+            Level::Warning,
+            place,
+            format!("missing keys get {status}, so none will be answered"),
+            &format!(
+                "check path and --host; if {status} means absent, set absent_status: {status}"
+            ),
+        ),
+    }
+    match (&survey.found[..], &survey.hidden[..]) {
+        _ if !absent.is_absent_status(status) => return Ok(()),
+        ([], _) => findings.add(
+            Level::Unsafe,
+            place,
+            "the service found none of the stored keys",
+            "check that the path and the set's column belong together",
+        ),
+        (found, _) => findings.add(
+            Level::Ok,
+            place,
+            format!(
+                "the service found {} of {} stored keys",
+                found.len(),
+                found.len() + survey.hidden.len()
+            ),
+            "",
+        ),
+    }
+    if let Some((stored, sent)) = survey.respellings.first() {
+        let fix = match survey.tightest_match().filter(|matching| *matching > settings.matching) {
+            Some(matching) => format!("set `match: {}` on set {name}", name_of(matching)),
+            None => "narrow key_pattern so that such keys are forwarded".into(),
+        };
+        findings.add(
+            Level::Unsafe,
+            place,
+            format!("the service finds {stored:?} as {sent:?}, which the filter would deny"),
+            &fix,
+        );
+    } else if !survey.found.is_empty() && settings.matching != Match::Loose {
+        findings.add(
+            Level::Ok,
+            place,
+            format!(
+                "no respelling was found that `match: {}` would miss",
+                name_of(settings.matching)
+            ),
+            "",
+        );
+    }
+    let Some(observed) =
+        trial.status().routes.into_iter().find(|observed| observed.name == route.name)
+    else {
+        return Ok(());
+    };
+    match observed.learning.last_obstacle {
+        _ if !survey.respellings.is_empty() => {}
+        _ if observed.audit_mismatches > 0 => findings.add(
+            Level::Unsafe,
+            place,
+            "the service found a key that the set lacks",
+            "add the table that it comes from to the source",
+        ),
+        _ if observed.learning.confirmed_classes > 0 => {
+            findings.add(Level::Ok, place, "the absent answer can be learned", "")
+        }
+        obstacle => findings.add(
+            Level::Warning,
+            place,
+            obstacle.unwrap_or("the absent answer was not learned".into()),
+            "write the answer under absent:",
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Wires a configuration into a running proxy, and obeys signals.
+
+mod handover;
+mod site;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
+use tracing::{error, info};
+
+use crate::admin;
+use crate::config::Config;
+use crate::proxy::{Acceptor, Address, Proxy, Workers};
+pub use handover::Sockets;
+use site::build_site;
+
+pub struct Server {
+    pub proxy: Arc<Proxy>,
+    /// Those without TLS come first.
+    pub addresses: Vec<Address>,
+    pub admin: Address,
+    config: Arc<Config>,
+    workers: Workers,
+    sockets: Sockets,
+    admin_task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    /// Returns as soon as requests are forwarded. Must be called within a runtime.
+    pub fn start(config: Config, mut sockets: Sockets) -> Result<Self> {
+        rlimit::increase_nofile_limit(u64::MAX)?;
+        let mut listeners = Vec::new();
+        for (address, is_tls) in config.listeners() {
+            listeners.push((
+                sockets.listen(if is_tls { "tls.listen" } else { "listen" }, &address)?,
+                is_tls,
+            ));
+        }
+        let admin_listener = sockets.listen("admin", &config.admin())?;
+        let addresses =
+            listeners.iter().map(|(listener, _)| listener.address()).collect::<Result<_, _>>()?;
+        let admin = admin_listener.address()?;
+
+        let proxy =
+            Arc::new(Proxy::new(build_site(&config, config.threads(), None)?, config.threads()));
+        let mut workers = Workers::start(proxy.clone())?;
+        listeners.iter().try_for_each(|(listener, is_tls)| workers.listen(listener, *is_tls))?;
+        let router = admin::router(proxy.clone(), &admin);
+        let admin_task = match Acceptor::new(&admin_listener)? {
+            Acceptor::Tcp(listener) => tokio::spawn(axum::serve(listener, router).into_future()),
+            Acceptor::Unix(listener) => tokio::spawn(axum::serve(listener, router).into_future()),
+        };
+        Ok(Self { proxy, addresses, admin, config: Arc::new(config), workers, sockets, admin_task })
+    }
+
+    /// Serves until SIGTERM or SIGINT, and then drains. `file` is what SIGHUP reads again.
+    pub async fn run(mut self, file: Option<&Path>) -> Result<()> {
+        let [terminate, interrupt, hangup, upgrade] = [
+            SignalKind::terminate(),
+            SignalKind::interrupt(),
+            SignalKind::hangup(),
+            SignalKind::user_defined2(),
+        ]
+        .map(signal);
+        let (mut terminate, mut interrupt, mut hangup, mut upgrade) =
+            (terminate?, interrupt?, hangup?, upgrade?);
+        let listen: Vec<_> = self.addresses.iter().map(Address::to_string).collect();
+        info!(listen = %listen.join(","), admin = %self.admin, pid = std::process::id(), "listening");
+        self.sockets.announce();
+        let mut successor: Option<tokio::process::Child> = None;
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hangup.recv(), if file.is_some() => self.reload(file.unwrap_or(Path::new(""))).await,
+                _ = upgrade.recv(), if file.is_some() && successor.is_none() => {
+                    self.save().await;
+                    successor = self.sockets.start_successor().inspect_err(|error| error!(%error, "cannot upgrade")).ok();
+                }
+                Some(status) = async { Some(successor.as_mut()?.wait().await) } => {
+                    error!(?status, "the new process failed; this one goes on");
+                    successor = None;
+                }
+            }
+        }
+        info!("draining");
+        self.sockets.close();
+        if successor.is_some() {
+            self.admin_task.abort();
+        }
+        tokio::select! {
+            () = self.workers.drain() => self.save().await,
+            _ = interrupt.recv() => {}
+        }
+        Ok(())
+    }
+
+    async fn reload(&mut self, file: &Path) {
+        let (file, old, proxy) = (file.to_owned(), self.config.clone(), self.proxy.clone());
+        let reload = tokio::task::spawn_blocking(move || {
+            let config = Config::load(&file)?;
+            let is_applicable = (config.listeners(), config.admin(), config.threads())
+                == (old.listeners(), old.admin(), old.threads());
+            ensure!(
+                is_applicable,
+                "a change to listen, admin or threads needs an upgrade (SIGUSR2) or a restart"
+            );
+            proxy.replace_site(build_site(&config, config.threads(), Some((&old, &proxy.site())))?);
+            Ok(config)
+        });
+        match reload.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(config) => {
+                self.config = Arc::new(config);
+                self.proxy.reloads.increment();
+                info!("reloaded");
+            }
+            Err(error) => {
+                self.proxy.failed_reloads.increment();
+                error!(error = format!("{error:#}"), "keeping the old configuration");
+            }
+        }
+    }
+
+    /// A source that hangs does not hold up the exit.
+    async fn save(&self) {
+        let site = self.proxy.site();
+        let saves = futures_util::future::join_all(site.gate.sets().iter().map(|set| set.save()));
+        tokio::time::timeout(site.timeouts.drain, saves).await.ok();
+    }
+}

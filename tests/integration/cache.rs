@@ -1,0 +1,333 @@
+//! The cache shares what the service allows, and nothing else.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::harness::*;
+
+const FRESH: &str = "Cache-Control: max-age=60";
+
+/// The handler also gets the number of its call.
+fn caching(
+    route: &str,
+    handler: impl Fn(&Message, usize) -> String + Send + Sync + 'static,
+) -> Scene {
+    let calls = AtomicUsize::new(0);
+    let service = Service::start(move |request| handler(request, calls.fetch_add(1, Relaxed)));
+    Scene::start(service, &format!("routes: [{{ name: page, path: '/{{*key}}', {route} }}]"))
+}
+
+/// Sends all the requests before it reads any response.
+fn at_once(scene: &Scene, requests: impl Iterator<Item = String>) -> Vec<Message> {
+    let send = |request| {
+        let mut client = scene.gate.client();
+        client.write(format!("{request}\r\nHost: a\r\n\r\n"));
+        client
+    };
+    requests
+        .map(send)
+        .collect::<Vec<_>>()
+        .iter_mut()
+        .map(|client| client.read(false).unwrap())
+        .collect()
+}
+
+#[test]
+fn a_response_is_shared_only_among_identical_requests() {
+    let mut scene = caching("ignore_params: v", |_, call| {
+        respond(200, &[FRESH, "Vary: User-Agent"], &call.to_string())
+    });
+    let requests = [
+        ("HEAD /a.js", "Via: 1"),
+        ("GET /a.js", "Via: 1"),
+        ("GET /A.js", "Via: 1"),
+        ("GET /a.js?v=1", "Via: 1"),
+        ("GET /a.js", "Host: b"),
+        ("GET /a.js", "Accept: x"),
+        ("GET /a.js", "User-Agent: x"),
+    ];
+    for framing in ["Via: 2", "Content-Length: 0"] {
+        for (call, (line, header)) in requests.into_iter().enumerate() {
+            let response = scene.client.send(line, &[header, framing], "");
+            assert_eq!(
+                (response.text(), response.header("age").is_some()),
+                (&*call.to_string().replace('0', ""), framing != "Via: 2"),
+                "{line} {header}"
+            );
+        }
+    }
+    assert_eq!(scene.service.requests(), requests.len());
+    assert_eq!(scene.client.send("GET /a.js", &["Cache-Control: no-cache"], "").text(), "7");
+    scene.gate.act("/routes/page/purge");
+    assert_eq!(scene.client.get("/a.js").text(), "8");
+}
+
+#[test]
+fn nothing_is_kept_unless_the_service_or_the_route_says_so() {
+    for (route, response, visits) in [
+        ("", respond(200, &["Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT"], ""), 2),
+        ("cache: { ttl: 1m }", respond(200, &[], ""), 1),
+        ("cache: { ttl: 1m }", respond(200, &["Cache-Control: private"], ""), 2),
+        ("cache: false", respond(200, &[FRESH], ""), 2),
+        ("", respond(200, &[FRESH, "Set-Cookie: a=1"], ""), 2),
+        ("", respond(200, &[FRESH], &"x".repeat(2 << 20)), 2),
+        (
+            "",
+            format!(
+                "HTTP/1.1 200 OK\r\n{FRESH}\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+            ),
+            1,
+        ),
+        (
+            "",
+            format!(
+                "HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: 9\r\nConnection: close\r\n\r\ncut"
+            ),
+            2,
+        ),
+        ("", format!("HTTP/1.1 200 OK\r\n{FRESH}\r\nConnection: close\r\n\r\nperhaps cut"), 2),
+    ] {
+        let shown = response[..response.len().min(90)].to_owned();
+        let scene = caching(route, move |_, _| response.clone());
+        let bodies = [(); 2].map(|()| {
+            let mut client = scene.gate.client();
+            client.write("GET /a HTTP/1.1\r\nHost: a\r\n\r\n");
+            client.read(false).map(|response| response.body)
+        });
+        assert_eq!(
+            (scene.service.visits("/a"), bodies[0] == bodies[1]),
+            (visits, true),
+            "{route} {shown}"
+        );
+    }
+}
+
+#[test]
+fn users_never_see_each_others_responses() {
+    for route in [
+        "",
+        "ignore_headers: [Cookie, Authorization, X-API-Key]",
+        "vary_headers: [Cookie, Authorization, X-API-Key]",
+    ] {
+        let mut scene = caching(route, |request, _| {
+            std::thread::sleep(Duration::from_millis(20));
+            respond(
+                200,
+                &[FRESH],
+                ["cookie", "authorization", "x-api-key"]
+                    .iter()
+                    .find_map(|name| request.header(name))
+                    .unwrap_or("nobody"),
+            )
+        });
+        for name in ["Cookie", "Authorization", "X-API-Key"] {
+            let users = ["ann", "bob"].repeat(5);
+            let responses = at_once(
+                &scene,
+                users.iter().map(|user| format!("GET /me HTTP/1.1\r\n{name}: {user}")),
+            );
+            assert_eq!(responses.iter().map(Message::text).collect::<Vec<_>>(), users);
+            users.iter().for_each(|user| {
+                assert_eq!(
+                    scene.client.send("GET /me", &[&format!("{name}: {user}")], "").text(),
+                    *user
+                )
+            });
+            assert_eq!(scene.client.get("/me").text(), "nobody");
+        }
+    }
+}
+
+#[test]
+fn concurrent_requests_make_one_call_unless_its_response_cannot_be_shared() {
+    let crowd = Arc::new(std::sync::Barrier::new(20));
+    let scene = caching("", move |request, call| match request.target() {
+        "/cold" => {
+            std::thread::sleep(Duration::from_millis(300));
+            respond(200, &[FRESH], "shared")
+        }
+        // After the first, these return only if all twenty are in the service at once.
+        _ if call == 1 || crowd.wait().is_leader() => respond(200, &[], "own"),
+        _ => respond(200, &[], "own"),
+    });
+    let responses = at_once(&scene, (0..200).map(|_| "GET /cold HTTP/1.1".into()));
+    assert!(
+        responses.iter().all(|response| response.text() == "shared")
+            && scene.service.visits("/cold") == 1
+    );
+    assert_eq!(at_once(&scene, (0..21).map(|_| "GET /own HTTP/1.1".into())).len(), 21);
+    assert_eq!(at_once(&scene, (0..20).map(|_| "GET /own HTTP/1.1".into())).len(), 20);
+}
+
+#[test]
+fn a_stale_response_is_revalidated_and_clients_get_304() {
+    let mut scene = caching("", |request, call| match request.header("if-none-match") {
+        Some("\"1\"") => format!(
+            "HTTP/1.1 304 Same\r\nX-Call: {call}\r\nCache-Control: max-age={}\r\n\r\n",
+            if call < 2 { 0 } else { 60 }
+        ),
+        _ => respond(
+            200,
+            &[
+                "Cache-Control: max-age=0",
+                "ETag: \"1\"",
+                "Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT",
+                "X-Call: 0",
+            ],
+            "body",
+        ),
+    });
+    for (header, status, call) in [
+        ("Via: 1", 200, Some("0")),
+        ("If-None-Match: \"0\"", 200, Some("1")),
+        ("If-None-Match: \"0\", W/\"1\"", 304, None),
+        ("Via: 1", 200, Some("2")),
+        ("If-Modified-Since: Tue, 02 Jan 2024 00:00:00 GMT", 304, None),
+        ("If-Modified-Since: Sun, 31 Dec 2023 00:00:00 GMT", 200, Some("2")),
+    ] {
+        let response = scene.client.send("GET /a", &[header], "");
+        assert_eq!(
+            (response.status(), response.header("x-call"), response.text()),
+            (status, call, if status == 200 { "body" } else { "" }),
+            "{header}"
+        );
+    }
+    assert_eq!(scene.service.requests(), 3);
+}
+
+#[test]
+fn stale_responses_cover_refreshes_and_failures_if_the_service_allows() {
+    let mut scene = caching("", |_, call| {
+        respond(200, &["Cache-Control: max-age=0, stale-while-revalidate=60"], &call.to_string())
+    });
+    assert_eq!([(); 2].map(|()| scene.client.get("/a").body), [b"0", b"0"]);
+    eventually("the refresh", || scene.client.get("/a").text() != "0");
+
+    for (directive, covered) in
+        [("stale-if-error=60", true), ("stale-if-error=60, must-revalidate", false)]
+    {
+        let control = format!("Cache-Control: max-age=0, {directive}");
+        let mut scene = caching("", move |_, call| {
+            respond(if call == 0 { 200 } else { 500 }, &[&control], "page")
+        });
+        scene.client.get("/a");
+        assert_eq!(scene.client.get("/a").status(), if covered { 200 } else { 500 });
+        scene.service.stop();
+        assert_eq!(scene.client.get("/a").status(), if covered { 200 } else { 502 });
+    }
+}
+
+#[test]
+fn a_write_voids_its_target_and_its_location_even_in_flight() {
+    let mut scene = caching("", |request, call| match request.method() {
+        "GET" if request.target() == "/slow" && call < 8 => {
+            std::thread::sleep(Duration::from_millis(300));
+            respond(200, &[FRESH], "old")
+        }
+        "GET" => respond(200, &[FRESH], &call.to_string()),
+        _ => respond(if request.method() == "DELETE" { 403 } else { 200 }, &["Location: b"], ""),
+    });
+    let pages = |scene: &mut Scene| {
+        ["/a", "/b"].map(|target| scene.client.get(target).text().to_owned()).join(" ")
+    };
+    assert_eq!(pages(&mut scene), "0 1");
+    scene.client.send("PUT /a", &["Authorization: x"], "new");
+    assert_eq!(pages(&mut scene), "3 4");
+    scene.client.send("DELETE /a", &[], "");
+    assert_eq!(scene.client.get("/a").text(), "3");
+
+    let mut reader = scene.gate.client();
+    reader.write("GET /slow HTTP/1.1\r\nHost: api.test\r\n\r\n");
+    eventually("the read is in flight", || scene.service.has_seen("/slow"));
+    scene.client.send("PUT /slow", &[], "new");
+    assert_eq!(reader.read(false).unwrap().text(), "old");
+    assert_eq!(scene.client.get("/slow").text(), "8");
+}
+
+#[test]
+fn the_cache_stays_within_its_size() {
+    let service = Service::start(|_| respond(200, &[FRESH], &"x".repeat(10_000)));
+    let mut scene =
+        Scene::start(service, "cache_size: 200KB\nroutes: [{ name: page, path: '/{key}' }]");
+    (0..300).for_each(|number| drop(scene.client.get(&format!("/{number}"))));
+    assert!((100_000.0..=200_000.0).contains(&scene.gate.metric("cache_size_bytes", "")));
+}
+
+#[test]
+fn a_key_that_the_source_reports_as_changed_leaves_the_cache() {
+    let database = Sqlite::new("wal", 10);
+    database.changelog("install");
+    let yaml = format!(
+        "{}\n{}",
+        database.set(""),
+        USER_ROUTE.replace("set: users", "set: users, cache: { ttl: 1h }")
+    );
+    let mut scene = Scene::start(Service::start(directory), &yaml);
+    scene.await_answers();
+    (0..3).for_each(|_| scene.assert_finds(&stored(1)));
+    assert_eq!(scene.service.visits("/users/yes00000001"), 1);
+    database.rename(&stored(1), &stored(20));
+    eventually("the key is asked for again", || {
+        scene.status_of(&stored(1)) > 0 && scene.service.visits("/users/yes00000001") > 1
+    });
+}
+
+#[test]
+fn a_false_positive_is_remembered_until_its_key_may_have_been_created() {
+    for (has_log, settings) in [(false, ""), (false, "match: exact"), (true, "")] {
+        let database = Sqlite::new("wal", 1000);
+        if has_log {
+            database.changelog("install");
+        }
+        let path = database.path.clone();
+        // This service looks the key up first, and may be slow to say so.
+        let service = Service::start(move |request| {
+            let exists = rusqlite::Connection::open(&path)
+                .unwrap()
+                .prepare("SELECT 1 FROM users WHERE name = ?1")
+                .unwrap()
+                .exists([&request.target()[7..]]);
+            std::thread::sleep(Duration::from_millis(request.header("via").map_or(0, |_| 300)));
+            respond(if exists.unwrap() { 200 } else { 404 }, &[FRESH], "")
+        });
+        let mut scene = Scene::start(
+            service,
+            &format!(
+                "{}\n{USER_ROUTE}",
+                database.set(&format!("false_positive_rate: 0.3, {settings}"))
+            ),
+        );
+        scene.await_answers();
+        let false_positive = |scene: &Scene| {
+            let is_maybe = |key: &String| {
+                scene
+                    .gate
+                    .admin_get(&format!("/explain?target=/users/{key}"))
+                    .text()
+                    .contains("\"maybe\"")
+            };
+            std::iter::repeat_with(missing).find(is_maybe).unwrap()
+        };
+        let hot = false_positive(&scene);
+        (0..50).for_each(|_| assert_eq!(scene.status_of(&hot), 404));
+        assert_eq!(
+            (scene.service.visits(&format!("/users/{hot}")), scene.gate.forwards("known_absent")),
+            (1, 49.0)
+        );
+        database.insert(&hot);
+        scene.assert_finds(&hot);
+
+        scene.await_answers();
+        let (racing, mut slow) = (false_positive(&scene), scene.gate.client());
+        slow.write(format!("GET /users/{racing} HTTP/1.1\r\nHost: api.test\r\nVia: slow\r\n\r\n"));
+        eventually("the lookup is in flight", || {
+            scene.service.has_seen(&format!("/users/{racing}"))
+        });
+        std::thread::sleep(Duration::from_millis(50));
+        database.insert(&racing);
+        scene.await_answers();
+        slow.read(false);
+        scene.assert_finds(&racing);
+    }
+}
