@@ -53,6 +53,6 @@ pub fn server_config(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>
     let mut config = builder
         .with_single_cert(certificates(certificate)?, key)
         .context("the certificate and the key do not go together")?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
     Ok(Arc::new(config))
 }

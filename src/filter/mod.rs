@@ -4,6 +4,7 @@
 
 mod blocked;
 mod cuckoo;
+mod memory;
 mod sizing;
 #[cfg(test)]
 mod tests;
@@ -98,15 +99,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(layout: Layout, seeds: Seeds) -> Result<Self, OutOfMemory> {
-        let too_large = || OutOfMemory(layout.size_bytes());
-        let count = usize::try_from(layout.lines).map_err(|_| too_large())?;
-        let mut lines = Vec::new();
-        lines.try_reserve_exact(count).map_err(|_| too_large())?;
-        lines.resize_with(count, Line::default);
+        let lines = usize::try_from(layout.lines).ok().and_then(memory::zeroed_lines);
         Ok(Self {
             layout,
             seeds,
-            lines: lines.into_boxed_slice(),
+            lines: lines.ok_or(OutOfMemory(layout.size_bytes()))?,
             keys: AtomicU64::new(0),
             moves: AtomicU64::new(0),
             trusts_removals: AtomicBool::new(layout.kind != Kind::Bloom),
