@@ -1,117 +1,236 @@
-"""Measures bloomgate beside nginx on distinct absent keys."""
+"""Measures bloomgate beside its peers, in turns, and prints a table."""
 
 import argparse
-import random
-import re
-import sqlite3
+import http.client
+import shutil
+import signal
+import ssl
 import statistics
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache, partial
 from pathlib import Path
 
-from processes import LOAD_CORE, Server, free_port, pinned, running
+from chart import draw_chart
+from contenders import PROXY, SQLITE, Arena
+from keys import create_database, draw
+from load import Load, measure
+from processes import LOAD_CORE, Server, free_port
 
-BLOOMGATE = Path(__file__).parent.parent / "target/release/bloomgate"
-KEYS = 1_000_000
-MISSES = r"""
-local requests, n = {}, 0
-init = function()
-  math.randomseed(os.time())
-  for i = 1, 500000 do
-    requests[i] = string.format("GET /users/miss%011.0f HTTP/1.1\r\nHost: bench\r\n\r\n", math.random(1e11) - 1)
-  end
-end
-request = function()
-  n = n % #requests + 1
-  return requests[n]
-end
-"""
-
-
-def nginx(folder: Path, port: int, http: str, location: str) -> list[str]:
-    config = folder / f"{port}.conf"
-    config.write_text(f"""
-        daemon off; master_process off; pid {port}.pid; events {{}}
-        http {{
-            access_log off; keepalive_requests 1000000000; {http}
-            server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
-        }}""")
-    return ["nginx", "-p", str(folder), "-e", "stderr", "-c", str(config)]
+API = [sys.executable, str(Path(__file__).with_name("api.py"))]
+# The target stands in the middle, where LuaJIT samples a string to hash it.
+BROWSER = (
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36\r\n"
+    "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8\r\n"
+    "Referer: https://benchTARGET\r\nAccept-Encoding: gzip, deflate, br, zstd\r\nAccept-Language: en-GB,en;q=0.9\r\n"
+    'Sec-CH-UA: "Chromium";v="140"\r\nSec-CH-UA-Mobile: ?0\r\nSec-CH-UA-Platform: "Linux"\r\nSec-Fetch-Dest: document\r\n'
+    "Sec-Fetch-Mode: navigate\r\nSec-Fetch-Site: same-origin\r\nUpgrade-Insecure-Requests: 1\r\nConnection: keep-alive\r\n"
+)
+Contest = tuple[Load, dict[str, Server]]
 
 
-def measure(server: Server, script: Path, seconds: int) -> float:
-    """Microseconds of the server's CPU per request."""
-    before = server.cpu_seconds()
-    wrk = [
-        "wrk",
-        "-t1",
-        "-c64",
-        f"-d{seconds}",
-        "-s",
-        str(script),
-        f"http://127.0.0.1:{server.port}",
-    ]
-    report = subprocess.check_output(pinned(LOAD_CORE, wrk), text=True)
-    [requests] = re.findall(r"(\d+) requests in", report)
-    if f"Non-2xx or 3xx responses: {requests}\n" not in report or "Socket errors" in report:
-        raise RuntimeError(f"not every request was denied:\n{report}")
-    return (server.cpu_seconds() - before) * 1e6 / int(requests)
+@cache
+def stored(shape: str) -> list[str]:
+    return draw(shape, 100_000 if shape == "paths" else 1_000_000, missing=False)
+
+
+def prepare(arena: Arena, shape: str, asked: list[str], headers: str = "") -> Path:
+    create_database(
+        arena.folder / "app.db", stored(shape), "INTEGER" if shape == "integers" else "TEXT"
+    )
+    arena.start_origin(headers)
+    return Path(arena.write("targets", "".join(f"/users/{key}\n" for key in asked)))
+
+
+def misses(arena: Arena, shape: str = "words") -> Path:
+    return prepare(arena, shape, draw(shape, 300_000, missing=True))
+
+
+def absent(arena: Arena) -> Contest:
+    load, keys = Load(misses(arena), 1), stored("words")
+    database, source = arena.postgres(keys)
+    on_postgres = arena.bloomgate(source)
+    on_postgres.pids += database.pids
+    return load, {
+        "floor": arena.floor(),
+        "bloomgate": arena.bloomgate(),
+        "bloomgate, 200 routes": arena.bloomgate(routes=200),
+        "bloomgate, filter for 100M keys": arena.bloomgate(
+            settings="freshness: live, capacity: 125000000"
+        ),
+        "bloomgate + PostgreSQL": on_postgres,
+        "nginx map": arena.nginx_map(keys),
+        "HAProxy": arena.haproxy(keys),
+        "nginx + Lua + Redis": arena.nginx_lua_redis(keys),
+    }
+
+
+def against_map(
+    arena: Arena, shape: str = "words", headers: str = "", depth: int = 1, http2: bool = False
+) -> Contest:
+    load = Load(misses(arena, shape), 1, headers, depth, http2)
+    certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout key.pem -out cert.pem"
+    subprocess.run(
+        ["openssl", *certificate.split()], cwd=arena.folder, check=True, capture_output=True
+    )
+    route = (
+        "path: '/users/{*key}', key_pattern: '[0-9a-z/]+'"
+        if shape == "paths"
+        else "path: '/users/{key}'"
+    )
+    return load, {
+        "bloomgate": arena.bloomgate(route=route, tls=http2),
+        "nginx map": arena.nginx_map(stored(shape), http2),
+    }
+
+
+def busy(arena: Arena) -> Contest:
+    load, servers = Load(misses(arena), 1), {"bloomgate, idle database": arena.bloomgate()}
+    for name in ["change log", "probe"]:
+        file = name.replace(" ", "_")
+        shutil.copy(arena.folder / "app.db", arena.folder / file)
+        servers[f"bloomgate, {name}"] = arena.bloomgate(
+            SQLITE.replace("app.db", file),
+            "freshness: live, match: exact",
+            changelog=name != "probe",
+        )
+        arena.start([*API, file], 0, LOAD_CORE)
+    return load, servers
+
+
+def cache_hit(arena: Arena) -> Contest:
+    targets = prepare(
+        arena, "words", stored("words")[:1000], "add_header Cache-Control max-age=600;"
+    )
+    return Load(targets, 0), {
+        "bloomgate": arena.bloomgate(),
+        "nginx proxy_cache": arena.nginx_cache(),
+        "Varnish": arena.varnish(),
+    }
+
+
+def forward(arena: Arena) -> Contest:
+    targets = prepare(arena, "words", stored("words")[:300_000])
+    return Load(targets, 0), {
+        "bloomgate": arena.bloomgate(),
+        "nginx": arena.nginx(PROXY),
+        "HAProxy": arena.haproxy([]),
+    }
+
+
+def mixed(arena: Arena) -> Contest:
+    asked = draw("words", 600_000, missing=True)
+    asked[::10] = stored("words")[:100] * 600
+    targets = prepare(arena, "words", asked)
+    arena.origin = free_port()
+    arena.start([*API, "app.db", str(arena.origin)], arena.origin, LOAD_CORE)
+    return Load(targets, 0.9), {
+        "bloomgate": arena.bloomgate(),
+        "nginx proxy_cache": arena.nginx_cache(),
+        "Varnish": arena.varnish(),
+    }
+
+
+SCENARIOS: dict[str, Callable[[Arena], Contest]] = {
+    "absent": absent,
+    "uuids-browser": partial(against_map, shape="uuids", headers=BROWSER),
+    "integers": partial(against_map, shape="integers"),
+    "long-paths": partial(against_map, shape="paths"),
+    "pipelined": partial(against_map, depth=16),
+    "http2-tls": partial(against_map, http2=True),
+    "new-connections": partial(against_map, headers="Connection: close\r\n"),
+    "200-commits": busy,
+    "cache-hit": cache_hit,
+    "forward": forward,
+    "mixed": mixed,
+}
+
+
+def fetch(port: int, target: str, tls: bool = False) -> tuple[int, bytes]:
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    client = (
+        http.client.HTTPSConnection("127.0.0.1", port, context=context)
+        if tls
+        else http.client.HTTPConnection("127.0.0.1", port)
+    )
+    with closing(client):
+        client.request("GET", target)
+        response = client.getresponse()
+        return response.status, response.read()
+
+
+def run(scenario: str, rounds: int, seconds: int) -> dict[str, float]:
+    """Prints the scenario's rows, and returns each server's CPU per request."""
+    with ExitStack() as stack:
+        arena = Arena(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        load, servers = SCENARIOS[scenario](arena)
+        shape = {"uuids-browser": "uuids", "integers": "integers", "long-paths": "paths"}.get(
+            scenario, "words"
+        )
+        for name, server in servers.items():
+            if (
+                name != "floor"
+                and fetch(server.port, f"/users/{stored(shape)[0]}", load.http2)[0] != 200
+            ):
+                raise RuntimeError(f"{name} does not find a stored key")
+            measure(server, load, 1)
+
+        def lookups() -> int:
+            return int(fetch(arena.origin, "/count")[1]) if scenario == "mixed" else 0
+
+        turns = [
+            {
+                name: (lookups(), measure(server, load, seconds), lookups())
+                for name, server in servers.items()
+            }
+            for _ in range(rounds)
+        ]
+        costs = {}
+        for name, server in servers.items():
+            samples = [turn[name][1] for turn in turns]
+            cpu = [sample.cpu_us for sample in samples]
+            rate, costs[name], p50, p99 = (
+                statistics.median(getattr(sample, field) for sample in samples)
+                for field in ["per_second", "cpu_us", "p50_us", "p99_us"]
+            )
+            forwarded = sum(turn[name][2] - turn[name][0] for turn in turns) / sum(
+                sample.requests for sample in samples
+            )
+            label = f"{name} ({forwarded:.2%} upstream)" if forwarded else name
+            print(
+                f"| {scenario} | {label} | {rate:,.0f} | {costs[name]:.2f} ({min(cpu):.2f}-{max(cpu):.2f}) | {p50 / 1000:.2f} | {p99 / 1000:.2f} | {server.memory_bytes() / 1e6:.0f} |",
+                flush=True,
+            )
+        return costs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "scenarios", nargs="*", help=f"any of {', '.join(SCENARIOS)} (default: all)"
+    )
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        keys = [f"user{number:011}" for number in random.Random(1).sample(range(10**11), KEYS)]
-        with closing(sqlite3.connect(folder / "app.db")) as database, database:
-            database.executescript(
-                "PRAGMA journal_mode = wal; CREATE TABLE users (name TEXT UNIQUE)"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(
+        "| Work | Server | Requests a second | CPU a request, µs (range) | p50, ms | p99, ms | Memory, MB |\n|---|---|--:|--:|--:|--:|--:|"
+    )
+    costs = {
+        scenario: run(scenario, options.rounds, options.seconds)
+        for scenario in options.scenarios or SCENARIOS
+    }
+    if options.chart:
+        options.chart.write_text(
+            draw_chart(
+                {name: costs[name] for name in ["absent", "cache-hit", "forward"] if name in costs}
             )
-            database.executemany("INSERT INTO users VALUES (?)", zip(keys))
-        (folder / "keys.map").write_text("".join(f"/users/{key} 0;\n" for key in keys))
-        (script := folder / "misses.lua").write_text(MISSES)
-
-        origin, peer, gate, floor = free_port(), free_port(), free_port(), free_port()
-        deny = "return 404 'not found';"
-        lookup = "map_hash_max_size 4194304; map_hash_bucket_size 256; map $uri $absent { default 1; include keys.map; }"
-        (folder / "bloomgate.yaml").write_text(f"""
-            listen: 127.0.0.1:{gate}
-            admin: 127.0.0.1:0
-            upstream: http://127.0.0.1:{origin}
-            sets:
-              users: {{ source: {{ sqlite: app.db, table: users, column: name }}, freshness: live }}
-            routes: [{{ name: user, path: '/users/{{key}}', set: users }}]""")
-        stack.enter_context(running(nginx(folder, origin, "", deny), origin, folder, LOAD_CORE))
-        commands = {
-            "nginx map": (
-                nginx(
-                    folder,
-                    peer,
-                    lookup,
-                    f"if ($absent) {{ {deny} }} proxy_pass http://127.0.0.1:{origin};",
-                ),
-                peer,
-            ),
-            "floor": ([str(BLOOMGATE.parent / "examples/floor"), f"127.0.0.1:{floor}"], floor),
-            "bloomgate": ([str(BLOOMGATE), "serve"], gate),
-        }
-        servers = {
-            name: stack.enter_context(running(*command, folder))
-            for name, command in commands.items()
-        }
-        rounds = [
-            {name: measure(server, script, options.seconds) for name, server in servers.items()}
-            for _ in range(options.rounds + 1)
-        ]
-        for name, server in servers.items():
-            costs = [costs[name] for costs in rounds[1:]]
-            print(
-                f"{name}: {statistics.median(costs):.2f} us of CPU a request ({min(costs):.2f}-{max(costs):.2f}), {server.memory_bytes() / 1e6:.0f} MB"
-            )
+        )
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ class Server:
 
     port: int
     pids: list[int]
+    admin: int = 0
 
     def members(self) -> list[Path]:
         return [Path(f"/proc/{member}") for pid in self.pids for member in family(pid)]
@@ -64,7 +65,7 @@ def running(
         )
     try:
         deadline = time.monotonic() + 120
-        while not is_listening(port):
+        while port and not is_listening(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
             time.sleep(0.05)

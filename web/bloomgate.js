@@ -56,8 +56,8 @@ export function parse(bytes) {
 
 /** @type {typeof import("./bloomgate.js").fold} */
 export function fold(key, match) {
-  if (match === "exact") return key;
-  if (match === "case_insensitive") return withoutCase(key.replace(/ +$/, "")).join("");
+  if (match === "exact") return key.normalize("NFD");
+  if (match === "case_insensitive") return withoutCase(key.replace(/ +$/, "").normalize("NFD")).join("");
   return withoutCase(key.normalize("NFKD"))
     .filter((letter) => /[\p{Alphabetic}\p{N}]/u.test(letter))
     .map((letter) => LATIN_BASES[letter] ?? letter)
@@ -83,7 +83,7 @@ function withoutCase(text) {
  */
 function canJudge(key, match, flags) {
   // The server's Unicode may be newer than this browser's, and fold a letter that is unknown here.
-  if (match !== "exact" && /\p{Cn}/u.test(key)) return false;
+  if (/\p{Cn}/u.test(key)) return false;
   if (flags & HAS_NUMBERS) {
     if (!(flags & HAS_TEXT)) {
       return /^-?\d{1,19}$/.test(key) && String(BigInt.asIntN(64, BigInt(key))) === key;

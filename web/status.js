@@ -5,7 +5,7 @@
  * @property {string} version
  * @property {KeySet[]} sets
  * @property {Route[]} routes
- * @property {number} unrouted
+ * @property {Record<string, number>} unrouted
  * @property {number} unrecorded
  * @property {Record<string, string>} reasons
  * @property {{entries: number, size_bytes: number, capacity_bytes: number} | null} cache
@@ -253,11 +253,14 @@ function sum(numbers) {
 /** @param {Status} status */
 function trafficOf(status) {
   /** @type {Record<string, number>} */
-  const requests = { no_route: status.unrouted };
+  const requests = { ...status.unrouted };
   for (const [reason, number] of status.routes.flatMap((route) => Object.entries(route.requests))) {
     requests[reason] = (requests[reason] ?? 0) + number;
   }
-  const { missing = 0, known_absent = 0, cache_hit: cached = 0, ...forwards } = requests;
+  const { missing = 0, known_absent = 0, cache_hit = 0, published = 0, ...forwards } = requests;
+  // A refused write went nowhere.
+  delete forwards.unrecorded;
+  const cached = cache_hit + published;
   const [absent, forwarded] = [missing + known_absent, sum(Object.values(forwards))];
   return { absent, cached, forwarded, forwards, total: absent + cached + forwarded };
 }

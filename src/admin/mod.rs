@@ -67,9 +67,17 @@ impl Admin {
         ))
     }
 
-    /// Another site's page can make a browser call us, and read the answer if its name resolves to
-    /// our address. So without the token, only a local name and our own origin will do.
     fn require_local_or_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if self.is_local {
+            self.refuse_other_sites(headers, true)
+        } else {
+            self.require_token(headers)
+        }
+    }
+
+    /// Another site's page can make a browser call us, and read the answer if its name resolves to
+    /// our address. So without the token, only an address or `localhost`, and our own origin will do.
+    fn refuse_other_sites(&self, headers: &HeaderMap, checks_name: bool) -> Result<(), Refusal> {
         let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(HOST.as_str()).unwrap_or_default();
         let name = host
@@ -81,7 +89,7 @@ impl Admin {
             .is_none_or(|site| matches!(site, "same-origin" | "none"))
             && text(ORIGIN.as_str())
                 .is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
-        if self.is_local && is_local_name && is_own_page {
+        if (is_local_name || !checks_name) && is_own_page {
             Ok(())
         } else {
             self.require_token(headers)
@@ -120,23 +128,17 @@ pub fn router(proxy: Arc<Proxy>, address: &Address) -> Router {
         })
 }
 
-/// A browser is held to the same rule as for keys. Scrapers use any name.
-fn refuse_other_sites(admin: &Admin, headers: &HeaderMap) -> Result<(), Refusal> {
-    let is_browser =
-        headers.get("user-agent").is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla"));
-    if admin.is_local && is_browser { admin.require_local_or_token(headers) } else { Ok(()) }
-}
-
+/// Scrapers may use any name for a listener that is not local. The metrics hold nothing of clients'.
 async fn serve_metrics(
     State(admin): State<Admin>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    refuse_other_sites(&admin, &headers)?;
+    admin.refuse_other_sites(&headers, admin.is_local)?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render(&admin.report())))
 }
 
 async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Report>, Refusal> {
-    refuse_other_sites(&admin, &headers)?;
+    admin.refuse_other_sites(&headers, true)?;
     let mut report = admin.report();
     if admin.require_local_or_token(&headers).is_err() {
         report.gate.hide_keys();

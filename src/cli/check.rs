@@ -76,7 +76,7 @@ pub fn run(Arguments { config: file, offline, host, output }: Arguments) -> Resu
                 .unwrap_or(config.upstream_settings().origins[0].authority());
             if let Err(error) = check_route(&config, route, &trial, &host, &place, &mut findings) {
                 findings.add(
-                    Level::Warning,
+                    Level::Unsafe,
                     &place,
                     "it could not be tested",
                     &format!("{error:#}"),
@@ -154,6 +154,15 @@ fn check_route(
     let Some(name) = &route.set else { return Ok(()) };
     let ((settings, source), (built, absent)) =
         (config.sets[name].build(name, config)?, route.build()?);
+    if source.load()?.is_some() {
+        findings.add(
+            Level::Warning,
+            place,
+            "a filter file has no keys to try",
+            "run check with the list that it was built from as the source",
+        );
+        return Ok(());
+    }
     let survey = Surveyor { trial, route: &built, host }.survey(&sample_keys(&*source)?)?;
     let status = survey.absent_status;
     match status {

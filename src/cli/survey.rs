@@ -51,8 +51,10 @@ impl Survey {
     /// Nothing, if no key was found that could be respelled.
     pub fn tightest_match(&self) -> Option<Match> {
         let unites = |matching: Match, (stored, sent): &(String, String)| {
-            matching.fold(stored, &mut FoldBuffer::new())
-                == matching.fold(sent, &mut FoldBuffer::new())
+            let forwards_id = matching == Match::Loose && is_canonical_integer(sent);
+            forwards_id
+                || matching.fold(stored, &mut FoldBuffer::new())
+                    == matching.fold(sent, &mut FoldBuffer::new())
         };
         let has_evidence =
             self.found.iter().any(|key| key.contains(|letter: char| letter.is_ascii_alphabetic()));
@@ -113,6 +115,16 @@ impl Surveyor<'_> {
                         survey.respellings.push((key.clone(), spelling));
                     }
                 }
+            }
+        }
+        for id in ["1", "2", "7"]
+            .into_iter()
+            .filter(|_| !stored.iter().all(|key| is_canonical_integer(key)))
+        {
+            if self.is_missing(id)?
+                && self.ask(id).map(|reply| reply.status < 400 && !is_absent(&reply, id))?
+            {
+                survey.respellings.push(("a row".into(), id.into()));
             }
         }
         Ok(survey)

@@ -95,6 +95,14 @@ impl SetConfig {
             "writes, max_age and export_lag only apply with `freshness: snapshot`"
         );
         self.write_rules()?;
+        let shapes_filter = self.matching != Match::default()
+            || self.filter != Kind::default()
+            || self.capacity.is_some()
+            || self.max_memory.is_some();
+        ensure!(
+            !shapes_filter || !self.source.is_filter(),
+            "a filter file has its own match, kind and size; give them to `bloomgate build` instead"
+        );
         ensure!(
             !self.publish || !self.source.is_filter(),
             "publish needs the keys, which a filter file does not have"

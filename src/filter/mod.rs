@@ -163,6 +163,8 @@ impl Filter {
         }
     }
 
+    /// Only one thread at a time may insert or remove: a second could undo its keys.
+    ///
     /// Never fails: past its capacity a filter only says "maybe" more often.
     ///
     /// Takes a batch because the cache misses of neighbouring keys then overlap.

@@ -109,7 +109,12 @@ impl RouteCache {
     }
 
     /// Waits for an identical request that is on its way, if its response is likely to be shared.
-    pub(super) async fn find(&self, plain: &PlainRequest<'_>, wishes: Wishes) -> Found<'_> {
+    pub(super) async fn find(
+        &self,
+        plain: &PlainRequest<'_>,
+        wishes: Wishes,
+        is_same_variant: impl FnOnce() -> bool,
+    ) -> Found<'_> {
         let is_promising = self.has_shared.load(Relaxed) || !self.has_declined.load(Relaxed);
         if !is_promising && !self.has_entries.load(Relaxed) {
             return self.judge(None, plain, wishes);
@@ -126,6 +131,10 @@ impl RouteCache {
             Ok(flight) => Some(flight),
             Err(landing) => {
                 landing.await;
+                // The response's `Vary` may have set this request apart from the one that it waited for.
+                if !is_same_variant() {
+                    return self.judge(None, plain, wishes);
+                }
                 None
             }
         };
@@ -204,7 +213,7 @@ impl Fill<'_> {
         if !matches!(entry, Entry::Unshareable) || self.route.has_shared.load(Relaxed) {
             self.route.put(plain, entry);
         } else {
-            self.route.has_declined.store(true, Relaxed);
+            self.route.has_declined.fetch_or(status < 300, Relaxed);
         }
     }
 

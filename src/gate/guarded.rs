@@ -110,7 +110,12 @@ impl GuardedRoute {
         lookup.take_if(|lookup| plain.is_conditional() && matches!(lookup, Lookup::Missing(_)));
         let fill = match self.cache_for(&plain, reason) {
             None => None,
-            Some((cache, wishes)) => match cache.find(&plain, wishes).await {
+            Some((cache, wishes)) => match cache
+                .find(&plain, wishes, || {
+                    self.route.screen(request, raw_key).is_ok_and(|now| now.roles == plain.roles)
+                })
+                .await
+            {
                 Found::Usable(stored, usability) => {
                     wire.note = Reason::CacheHit.label();
                     stored.write(request, plain.is_conditional(), wire);

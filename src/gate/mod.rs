@@ -101,15 +101,16 @@ impl Gate {
 
     /// Whether [`Self::begin`] wants to see the request's body.
     pub fn needs_body(&self, request: &Request) -> bool {
-        self.find(request).is_some_and(|(guarded, _)| guarded.route.is_lookup_by_post(request))
-            || self.watched.iter().any(|watched| watched.needs_body(request))
+        self.find(request).is_some_and(|(guarded, _)| {
+            guarded.route.body_key.is_some() && request.method == "POST"
+        }) || self.watched.iter().any(|watched| watched.needs_body(request))
     }
 
     /// Counts the request, once.
     pub async fn begin<'a>(&'a self, request: &'a Request<'a>, wire: &mut Wire) -> Verdict<'a> {
         self.traffic.note_visit(request);
         let found = self.find(request);
-        let is_lookup = found.is_some_and(|(guarded, _)| guarded.route.is_lookup_by_post(request));
+        let is_lookup = found.is_some_and(|(guarded, _)| guarded.route.is_only_a_lookup(request));
         let mut writes = Vec::new();
         if !is_lookup
             && !self.watched.is_empty()

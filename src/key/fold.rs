@@ -24,6 +24,7 @@ pub type FoldBuffer = SmallVec<[u8; 128]>;
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Match {
+    /// Ignores only whether an accent is its own character, which depends on where a file was saved.
     Exact,
     /// Ignores letter case, and trailing spaces as SQL's padded comparisons do.
     #[value(name = "case_insensitive")]
@@ -36,7 +37,9 @@ pub enum Match {
 impl Match {
     pub fn fold<'a>(self, key: &'a str, buffer: &'a mut FoldBuffer) -> &'a [u8] {
         let is_folded = |byte: u8| byte.is_ascii_lowercase() | byte.is_ascii_digit();
-        if self == Self::Exact || key.bytes().fold(true, |all, byte| all & is_folded(byte)) {
+        if self == Self::Exact && key.is_ascii()
+            || key.bytes().fold(true, |all, byte| all & is_folded(byte))
+        {
             return key.as_bytes();
         }
         buffer.clear();
@@ -51,11 +54,12 @@ impl Match {
                     Some(base) => buffer.extend_from_slice(base.as_bytes()),
                     None => push(buffer, letter),
                 }),
+            (Self::Exact, _) => key.nfd().for_each(|letter| push(buffer, letter)),
             (_, true) => {
                 buffer.extend_from_slice(key.trim_end_matches(' ').as_bytes());
                 buffer.make_ascii_lowercase();
             }
-            (_, false) => without_case(key.trim_end_matches(' ').chars())
+            (_, false) => without_case(key.trim_end_matches(' ').nfd())
                 .for_each(|letter| push(buffer, letter)),
         }
         buffer
@@ -118,9 +122,9 @@ mod tests {
 
     #[test]
     fn tighter_matches_keep_more_apart() {
-        assert_eq!(fold(Match::CaseInsensitive, "José.B  "), "josé.b");
+        assert_eq!(fold(Match::CaseInsensitive, "José.B  "), "jose\u{301}.b");
         assert_eq!(fold(Match::CaseInsensitive, "A.B  "), "a.b");
-        assert_eq!(fold(Match::Exact, "José.B "), "José.B ");
+        assert_eq!(fold(Match::Exact, "José.B "), "Jose\u{301}.B ");
     }
 
     #[test]

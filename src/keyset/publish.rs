@@ -33,18 +33,21 @@ impl Publication {
 
 /// Scans again after the set has changed, for at most a hundredth of the time.
 pub(super) fn keep_published(shared: &Weak<Shared>) {
-    let (mut started, mut due) = (Moment::NEVER, Moment::NEVER);
+    let (mut published_at, mut due) = (Moment::NEVER, Moment::NEVER);
     while let Some(shared) = shared.upgrade() {
         let changed = shared
             .current
             .load()
             .as_ref()
-            .filter(|generation| generation.last_change() > started)
+            .filter(|generation| generation.last_change() > published_at)
             .map(|generation| generation.keys.clone());
         if let (Some(keys), true) = (changed, Moment::now() >= due) {
-            started = Moment::now();
+            let started = Moment::now();
             match build(&shared, keys.filter.keys()) {
-                Ok(publication) => shared.publication.store(Some(Arc::new(publication))),
+                Ok(publication) => {
+                    shared.publication.store(Some(Arc::new(publication)));
+                    published_at = started;
+                }
                 Err(error) => {
                     warn!(set = shared.settings.name, %error, "cannot publish the filter")
                 }

@@ -47,7 +47,12 @@ pub(super) async fn serve(
             // New streams first: one barrier then serves them all, and one write sends their answers.
             biased;
             accepted = connection.accept() => {
-                let Some(Ok((request, respond))) = accepted else { break };
+                let Some(Ok((request, mut respond))) = accepted else { break };
+                // A stream that its client has reset frees its slot, but its exchange goes on.
+                if streams.len() >= 2 * MAX_STREAMS as usize {
+                    respond.send_reset(h2::Reason::REFUSED_STREAM);
+                    continue;
+                }
                 streams.push(serve_stream(worker, request, respond, peer, Moment::now()));
                 is_idle = false;
                 if worker.proxy.is_draining() && !std::mem::replace(&mut is_leaving, true) {
@@ -76,6 +81,11 @@ async fn serve_stream(
     arrived: Moment,
 ) {
     let (site, (head, body)) = (worker.proxy.site(), request.into_parts());
+    let upload = match (body.is_end_stream(), head.headers.contains_key(CONTENT_LENGTH)) {
+        (true, _) => Upload::None,
+        (false, true) => Upload::Sized,
+        (false, false) => Upload::Unsized,
+    };
     // HTTP/1 has `Host` for the authority, and all cookies on one line.
     let host = head
         .uri
@@ -92,6 +102,9 @@ async fn serve_stream(
     let own = [
         host.map(|value| Header { name: "host", value }),
         head.headers.contains_key(COOKIE).then_some(Header { name: "cookie", value: &cookies }),
+        // So that the gate sees that there is a body.
+        (upload == Upload::Unsized)
+            .then_some(Header { name: "transfer-encoding", value: b"chunked" }),
     ];
     let others = head.headers.iter().filter(|(name, _)| ![HOST, COOKIE].contains(name));
     let headers: Vec<_> = own
@@ -100,11 +113,6 @@ async fn serve_stream(
         .chain(others.map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() }))
         .collect();
     let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-    let upload = match (body.is_end_stream(), head.headers.contains_key(CONTENT_LENGTH)) {
-        (true, _) => Upload::None,
-        (false, true) => Upload::Sized,
-        (false, false) => Upload::Unsized,
-    };
     let request = Request {
         method: head.method.as_str(),
         target,

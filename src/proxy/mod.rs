@@ -15,6 +15,7 @@ mod http2;
 mod inbox;
 mod link;
 mod listener;
+mod pacing;
 mod pingora_lane;
 mod status;
 mod upstream;

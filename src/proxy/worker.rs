@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::listener::{Accepted, Acceptor, Listener};
+use super::pacing::Pacing;
 use super::status::{Open, WorkerCounts};
 use super::{Peer, Proxy, Site, connection};
+use crate::clock::Moment;
 
 const ACCEPTING_WORKER: usize = 0;
 /// A worker looks for new events when it runs out of work, or after this many steps.
@@ -71,10 +74,18 @@ pub struct Workers {
 
 impl Workers {
     pub fn start(proxy: Arc<Proxy>) -> io::Result<Self> {
-        let start = |index| {
+        let start = |index: usize| {
+            let (shared, pacing) = (proxy.clone(), Mutex::new(Pacing::default()));
+            let pace = move || {
+                let WorkerCounts { requests, connections, .. } = &shared.counts[index];
+                let pause =
+                    pacing.lock().pause(requests.begun.get(), connections.open(), Moment::now());
+                pause.into_iter().for_each(std::thread::sleep);
+            };
             let runtime = Builder::new_current_thread()
                 .enable_all()
                 .event_interval(POLLS_PER_TURN)
+                .on_thread_park(pace)
                 .build()?;
             let worker = Worker { index, proxy: proxy.clone(), runtime: runtime.handle().clone() };
             let thread = std::thread::Builder::new().name("worker".into());

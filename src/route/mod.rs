@@ -9,6 +9,8 @@ mod router;
 mod tests;
 mod writes;
 
+use std::sync::LazyLock;
+
 use arc_swap::ArcSwap;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -142,8 +144,16 @@ pub fn add_line(variant: &mut Variant, name: &str, value: &[u8]) {
 }
 
 impl Route {
-    pub fn is_lookup_by_post(&self, request: &Request) -> bool {
-        self.body_key.is_some() && request.method == "POST"
+    /// Whether this is a POST with nothing but a key. Any other to the same path may be a write.
+    pub fn is_only_a_lookup(&self, request: &Request) -> bool {
+        static ANY_KEY: LazyLock<Syntax> =
+            LazyLock::new(|| Syntax::pattern("(?s).*").expect("a valid pattern"));
+        let has_only_key = |place: &BodyKey| {
+            place.read(request, &self.syntax).or_else(|| place.read(request, &ANY_KEY)).is_some()
+        };
+        request.method == "POST"
+            && self.body_key.as_ref().is_some_and(has_only_key)
+            && self.ignored_params(request).is_ok()
     }
 
     /// Checks that the request is plain. `raw_key` is what the router found in it.

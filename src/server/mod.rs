@@ -17,6 +17,8 @@ use crate::proxy::{Acceptor, Address, Proxy, Workers};
 pub use handover::Sockets;
 use site::build_site;
 
+const SAVE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub struct Server {
     pub proxy: Arc<Proxy>,
     /// Those without TLS come first.
@@ -128,6 +130,6 @@ impl Server {
     async fn save(&self) {
         let site = self.proxy.site();
         let saves = futures_util::future::join_all(site.gate.sets().iter().map(|set| set.save()));
-        tokio::time::timeout(site.timeouts.drain, saves).await.ok();
+        tokio::time::timeout(SAVE_TIMEOUT, saves).await.ok();
     }
 }

@@ -147,10 +147,12 @@ fn concurrent_requests_make_one_call_unless_its_response_cannot_be_shared() {
             std::thread::sleep(Duration::from_millis(300));
             respond(200, &[FRESH], "shared")
         }
+        "/gone" => respond(404, &[], ""),
         // After the first, these return only if all twenty are in the service at once.
-        _ if call == 1 || crowd.wait().is_leader() => respond(200, &[], "own"),
+        _ if call == 2 || crowd.wait().is_leader() => respond(200, &[], "own"),
         _ => respond(200, &[], "own"),
     });
+    scene.gate.client().get("/gone");
     let responses = at_once(&scene, (0..200).map(|_| "GET /cold HTTP/1.1".into()));
     assert!(
         responses.iter().all(|response| response.text() == "shared")
@@ -330,4 +332,16 @@ fn a_false_positive_is_remembered_until_its_key_may_have_been_created() {
         slow.read(false);
         scene.assert_finds(&racing);
     }
+}
+
+#[test]
+fn a_waiting_request_heeds_the_vary_of_the_response_that_it_waited_for() {
+    let mut scene = caching("", |request, _| {
+        std::thread::sleep(Duration::from_millis(200));
+        respond(200, &[FRESH, "Vary: X-Real-IP"], request.header("x-real-ip").unwrap_or("nobody"))
+    });
+    let mut first = scene.gate.client();
+    first.write("GET /a HTTP/1.1\r\nHost: api.test\r\n\r\n");
+    eventually("the first is in flight", || scene.service.has_seen("/a"));
+    assert_eq!(scene.client.send("GET /a", &["X-Real-IP: 203.0.113.7"], "").text(), "203.0.113.7");
 }

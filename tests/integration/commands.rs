@@ -46,6 +46,7 @@ fn init_finds_the_tightest_match_and_check_catches_a_tighter_one() {
     for (service, matching) in [
         (folding(str::to_owned), "exact"),
         (folding(str::to_lowercase), "case_insensitive"),
+        (folding(|key| key.parse().map_or(key.into(), stored)), "loose"),
         (folding(|key| key.replace('-', "")), "loose"),
     ] {
         let folder = tempfile::tempdir().unwrap();

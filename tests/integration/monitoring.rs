@@ -163,7 +163,7 @@ fn keys_and_actions_are_for_the_operator_alone() {
             401,
         ),
         ("GET /explain?target=/a", &["Host: rebound.test"], 401),
-        ("GET /status", &["Host: rebound.test", "User-Agent: Mozilla/5.0"], 401),
+        ("GET /status", &["Host: rebound.test"], 401),
         (
             "GET /metrics",
             &["Host: localhost", "User-Agent: Mozilla/5.0", "Sec-Fetch-Site: cross-site"],

@@ -53,6 +53,11 @@ fn curl_gets_the_same_over_every_version_and_tls_on_both_sides() {
         assert_eq!(scene.service.last_request().body.len(), 3 << 20);
     }
     assert!(scene.gate.forwards("missing") >= 4.0);
+    let script = format!(
+        "(sleep .2; echo body) | curl -s --noproxy '*' --http2-prior-knowledge -HHost:api.test -HAccept: -X GET -T - {plain}/users/not99999999"
+    );
+    run(Command::new("sh").args(["-c", &script]));
+    assert_eq!(scene.service.last_request().text(), "body\n", "a GET with a body is not plain");
 
     for (setting, status) in
         [(format!("upstream_ca_file: {folder}/ca.pem"), 200), (String::new(), 502)]

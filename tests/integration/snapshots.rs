@@ -289,3 +289,21 @@ fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
     (0..2).for_each(|_| renew(&older, &late));
     late.await_answers();
 }
+
+#[test]
+fn a_post_to_a_lookups_path_with_more_than_a_key_is_a_write() {
+    let export = Sqlite::new("delete", 10);
+    let route =
+        "routes: [{ name: free, method: POST, path: /signup, key: { json: /name }, set: users }]";
+    let mut scene = Scene::start(
+        Service::start(registry),
+        &format!("{}\n{route}", export.set("").replace("live", "snapshot")),
+    );
+    for (body, unsettled) in
+        [(r#"{"name": "a.b"}"#, 0.0), (r#"{"name": "ann", "password": "x"}"#, 1.0)]
+    {
+        scene.gate.await_set("a filter", |set| set["scans"] != 0);
+        scene.client.send("POST /signup", &["Content-Type: application/json"], body);
+        assert_eq!(scene.gate.metric("unsettled_writes", ""), unsettled);
+    }
+}

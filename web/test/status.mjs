@@ -54,7 +54,9 @@ await withPage(async (page, errors) => {
     );
   }
 
-  await explain("/users/nobody");
+  assert.doesNotMatch(await page.evaluate(() => document.body.innerText), /NaN|undefined/);
+
+  await explain("/users/nobody4242");
   await waitForText("#explanation .badge", "");
   if (screenshotDir) {
     mkdirSync(screenshotDir, { recursive: true });

@@ -95,7 +95,11 @@ impl Reading {
                 || mostly(&|line| line.starts_with('"'))
         };
         Ok(match () {
-            () if first.starts_with('{') && first.ends_with('}') => Format::Jsonl,
+            () if first.starts_with('{') && first.ends_with('}')
+                || mostly(&|line| line.starts_with("{\"")) =>
+            {
+                Format::Jsonl
+            }
             () if self.column.is_some() || is_table() => Format::Csv,
             () => Format::Lines,
         })

@@ -1,0 +1,142 @@
+"""Times scans, commands and the admin listener at each of several numbers of keys."""
+
+import argparse
+import sqlite3
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from contenders import BLOOMGATE, RELEASE, Arena, status
+from keys import draw
+from load import Load, measure
+from processes import SERVER_CORE, Server, pinned
+
+
+def timed(script: str, folder: Path) -> float:
+    started = time.monotonic()
+    subprocess.run(
+        pinned(SERVER_CORE, ["sh", "-ec", script]), cwd=folder, check=True, capture_output=True
+    )
+    return time.monotonic() - started
+
+
+def call(gate: Server, target: str, body: bytes | None = None) -> float:
+    started, token = time.monotonic(), {"Authorization": "Bearer a-token-for-benchmarks"}
+    with urllib.request.urlopen(
+        urllib.request.Request(f"http://127.0.0.1:{gate.admin}{target}", body, token)
+    ) as response:
+        response.read()
+    return time.monotonic() - started
+
+
+def peak_bytes(gate: Server) -> int:
+    return int((gate.members()[0] / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def rebuild(gate: Server) -> float:
+    scans = status(gate)["scans"]
+    call(gate, "/sets/users/rebuild", b"")
+    while (state := status(gate))["scans"] == scans:
+        time.sleep(0.1)
+    return float(state["last_scan_seconds"])
+
+
+def from_sqlite(arena: Arena, keys: int) -> dict[str, str]:
+    with closing(sqlite3.connect(arena.folder / "app.db")) as database:
+        database.executescript(f"""
+            PRAGMA journal_mode = off; CREATE TABLE users (name TEXT PRIMARY KEY) WITHOUT ROWID;
+            WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {keys})
+            INSERT INTO users SELECT 'user' || (1000000000 + i) || 'a' FROM n; PRAGMA journal_mode = wal""")
+    scan = pinned(SERVER_CORE, [str(RELEASE / "examples/filters"), str(arena.folder / "app.db")])
+    bare = min(float(subprocess.check_output(scan)) for _ in range(2))
+    gate = arena.bloomgate()
+    memory, took = gate.memory_bytes(), rebuild(gate)
+    return {
+        "Bare scan of SQLite": f"{bare:.2f} s",
+        "Rebuild from SQLite": f"{took:.2f} s ({took / bare:.2f}x)",
+        "Memory; its peak over a rebuild": f"{memory / 1e6:.0f}; {peak_bytes(gate) / 1e6:.0f} MB",
+        "`/metrics`; `/status`": "; ".join(
+            f"{min(call(gate, path) for _ in range(5)) * 1000:.1f}"
+            for path in ["/metrics", "/status"]
+        )
+        + " ms",
+    }
+
+
+def latency_during_rebuild(arena: Arena, rate: int) -> dict[str, str]:
+    load = Load(
+        Path(
+            arena.write(
+                "targets",
+                "".join(f"/users/{key}\n" for key in draw("words", 100_000, missing=True)),
+            )
+        ),
+        1,
+        rate=rate,
+    )
+    samples = []
+    for rebuild_every in ["1h", "10ms"]:
+        with ExitStack() as arena.stack:
+            gate = arena.bloomgate(settings=f"freshness: live, rebuild_every: {rebuild_every}")
+            samples.append(sorted(measure(gate, load, 1).p99_us for _ in range(5))[2] / 1000)
+    return {f"p99 at {rate:,} a second; while rebuilding": f"{samples[0]:.2f}; {samples[1]:.2f} ms"}
+
+
+def from_list(arena: Arena, keys: int) -> dict[str, str]:
+    timed(f"seq 1000000001 {1000000000 + keys} | tr 0-9 a-j > keys", arena.folder)
+    started = time.monotonic()
+    gate = arena.bloomgate("file: keys")
+    loaded, size = time.monotonic() - started, status(gate)["filter"]["size_bytes"]
+    rows = {
+        "First load of a list; peak memory; filter": f"{loaded:.2f} s; {peak_bytes(gate) / 1e6:.0f}; {size / 1e6:.0f} MB"
+    }
+    for name, script in [
+        ("`build`", "build keys -o filter"),
+        ("`query`", "query filter < keys > /dev/null"),
+    ]:
+        rows[name] = (
+            f"{keys / timed(f'{BLOOMGATE} {script}', arena.folder) / 1e6:.1f}M keys a second"
+        )
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, default=[10**6, 10**7, 10**8])
+    parser.add_argument(
+        "--rate", type=int, default=50_000, help="about half of the gate's throughput"
+    )
+    options = parser.parse_args()
+    columns = []
+    for keys in options.sizes:
+        with ExitStack() as stack:
+            arena = Arena(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            arena.start_origin()
+            column = from_sqlite(arena, keys) | from_list(arena, keys)
+            columns.append(
+                column
+                | (latency_during_rebuild(arena, options.rate) if keys == options.sizes[0] else {})
+            )
+    print(
+        "| Keys | "
+        + " | ".join(f"{keys:,}" for keys in options.sizes)
+        + " |\n|---|"
+        + "--:|" * len(columns)
+    )
+    for row in columns[0]:
+        print(f"| {row} | " + " | ".join(column.get(row, "") for column in columns) + " |")
+    print(
+        "\n| Filter | Keys | Bits a key | False positives | Insert, ns | Miss, ns |\n|---|--:|--:|--:|--:|--:|",
+        flush=True,
+    )
+    for keys in options.sizes[:2]:
+        subprocess.run(
+            pinned(SERVER_CORE, [str(RELEASE / "examples/filters"), str(keys)]), check=True
+        )
+
+
+if __name__ == "__main__":
+    main()
