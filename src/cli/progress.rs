@@ -18,6 +18,10 @@ impl Source for WithProgress<'_> {
         self.0.verify()
     }
 
+    fn estimate_keys(&self) -> u64 {
+        self.0.estimate_keys()
+    }
+
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
         let style =
             ProgressStyle::with_template("{spinner} {human_pos} keys in {elapsed} from {wide_msg}")

@@ -30,6 +30,7 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
         ("127.0.0.1:8080", "8080", &["line 2", "127.0.0.1:8080"]),
         ("http://127.0.0.1:3000", "127.0.0.1:3000", &["line 3", "http://"]),
         (":3000", ":3000/api", &["line 3", "scheme, host and port"]),
+        ("/{key}", "", &["route \"user\"", "{key}"]),
         ("{key}", "{name}", &["line 10", "{key}"]),
         ("set: users", "set: people", &["route \"user\"", "people", "users"]),
         ("set: users", "set: users\n    absent_status: 503", &["route \"user\"", "499"]),

@@ -27,18 +27,23 @@ impl<'a, const BITS: u32> Blocked<'a, BITS> {
 
     pub fn may_contain(self, hash: u64) -> bool {
         let line = self.line(hash);
-        self.cells(hash).all(|(word, shift)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0)
+        // Without a branch for each cell, the processor can go on while the line is fetched.
+        let is_set =
+            |(word, shift): (usize, u32)| line.0[word].load(Relaxed) >> shift & Self::FULL != 0;
+        self.cells(hash).fold(true, |all, cell| all & is_set(cell))
     }
 
     pub fn insert(self, hash: u64) {
-        self.update(hash, |count| (count + 1).min(Self::FULL));
+        self.update(hash, |word, shift| match BITS {
+            1 => word | 1 << shift,
+            _ => word + (u64::from(word >> shift & Self::FULL != Self::FULL) << shift),
+        });
     }
 
     /// A saturated counter has lost count, so it stays saturated.
     pub fn remove(self, hash: u64) {
-        self.update(hash, |count| match count {
-            full if full == Self::FULL => full,
-            count => count.saturating_sub(1),
+        self.update(hash, |word, shift| {
+            word - (u64::from((1..Self::FULL).contains(&(word >> shift & Self::FULL))) << shift)
         });
     }
 
@@ -61,12 +66,10 @@ impl<'a, const BITS: u32> Blocked<'a, BITS> {
     }
 
     /// A load and a store suffice, since only one thread writes.
-    fn update(self, hash: u64, change: impl Fn(u64) -> u64) {
+    fn update(self, hash: u64, change: impl Fn(u64, u32) -> u64) {
         let line = self.line(hash);
         for (word, shift) in self.cells(hash) {
-            let old = line.0[word].load(Relaxed);
-            let count = change(old >> shift & Self::FULL);
-            line.0[word].store(old & !(Self::FULL << shift) | count << shift, Relaxed);
+            line.0[word].store(change(line.0[word].load(Relaxed), shift), Relaxed);
         }
     }
 

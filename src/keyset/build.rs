@@ -14,6 +14,7 @@ use crate::source::{Numbers, Scan, Source};
 
 const MIN_CAPACITY: u64 = 1024;
 const BATCH: usize = 64;
+const KEYS_BETWEEN_YIELDS: u64 = 32 * BATCH as u64;
 
 pub(super) struct Built {
     pub keys: Arc<KeyFilter>,
@@ -74,8 +75,13 @@ impl Settings {
 pub(super) fn build(
     settings: &Settings,
     source: &dyn Source,
-    mut expected_keys: u64,
+    expected_keys: u64,
+    is_urgent: bool,
 ) -> Result<Built> {
+    let (is_guess, mut expected_keys) = (
+        expected_keys == 0,
+        if expected_keys == 0 { source.estimate_keys() } else { expected_keys },
+    );
     let attempt = |expected_keys| -> Result<Built> {
         let keys = Arc::new(KeyFilter::new(
             Filter::new(settings.layout(expected_keys), Seeds::random())?,
@@ -85,12 +91,17 @@ pub(super) fn build(
         let could_grow =
             settings.layout(capacity + 1).size_bytes() > keys.filter.layout().size_bytes();
         scan_into(keys.clone(), source, if could_grow { capacity } else { u64::MAX }, |batch| {
-            keys.filter.insert(batch)
+            keys.filter.insert(batch);
+            // A worker that shares this core would otherwise wait out our whole time slice.
+            if !is_urgent && keys.filter.keys().is_multiple_of(KEYS_BETWEEN_YIELDS) {
+                std::thread::yield_now();
+            }
         })
     };
     loop {
         let built = attempt(expected_keys)?;
-        if built.keys.filter.keys() == built.count {
+        let is_oversized = is_guess && expected_keys > built.count * 2;
+        if built.keys.filter.keys() == built.count && !is_oversized {
             return Ok(built);
         }
         expected_keys = built.count;
@@ -99,7 +110,7 @@ pub(super) fn build(
 
 /// Builds a filter for its own sake, outside any running set.
 pub fn build_filter(settings: &Settings, source: &dyn Source) -> Result<Arc<KeyFilter>> {
-    build(settings, source, 0).map(|built| built.keys)
+    build(settings, source, 0, true).map(|built| built.keys)
 }
 
 /// `insert` gets the hashes of the source's keys, a few at a time. Those past `limit` are only counted.

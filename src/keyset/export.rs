@@ -116,8 +116,12 @@ pub(super) fn absorb(
             (history, added)
         }
         previous => {
-            let built =
-                build(settings, source, previous.map_or(0, |(_, history)| history.latest_keys))?;
+            let built = build(
+                settings,
+                source,
+                previous.map_or(0, |(_, history)| history.latest_keys),
+                true,
+            )?;
             let keys = built.keys.filter.keys();
             ensure!(
                 keys > 0 || accept,
@@ -196,7 +200,7 @@ fn add_to(
         }
     }
     // With more room each time, a list that keeps growing needs few filters.
-    let built = build(settings, source, count << history.older.len().min(2))?;
+    let built = build(settings, source, count << history.older.len().min(2), true)?;
     history.retire(keys);
     let count = built.keys.filter.keys();
     Ok((built, count, has_new_keys))

@@ -307,11 +307,12 @@ fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built>
         let previous = old.and_then(|old| Some((old.keys.clone(), old.history.clone()?)));
         return export::absorb(settings, source, previous, accept);
     }
+    let is_urgent = old.as_ref().is_none_or(|old| old.is_lost());
     let expected_keys = old.map_or(0, |old| old.keys.filter.keys());
     may_resume
         .then(|| saved::resume(settings, source))
         .flatten()
-        .map_or_else(|| build(settings, source, expected_keys), Ok)
+        .map_or_else(|| build(settings, source, expected_keys, is_urgent), Ok)
 }
 
 /// A bug in a source must end in forwarding and a new scan, not in a dead thread.

@@ -191,8 +191,11 @@ impl Connection {
     async fn close(mut self, may_send_more: bool) -> io::Result<()> {
         self.outbox.flush().await?;
         let Outbox { stream, deadline, .. } = &mut self.outbox;
-        deadline.within(LINGER, stream.shutdown()).await?;
-        if may_send_more || !self.inbox.bytes.is_empty() {
+        let lingers = may_send_more || !self.inbox.bytes.is_empty();
+        if lingers || self.peer.is_tls {
+            deadline.within(LINGER, stream.shutdown()).await?;
+        }
+        if lingers {
             deadline.within(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await?;
         }
         Ok(())

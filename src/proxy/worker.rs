@@ -62,7 +62,8 @@ impl Worker {
                 .await??,
             );
         }
-        connection::serve(self, socket, Peer { address, is_tls }).await
+        // Boxed, or spawning would copy its large state several times.
+        Box::pin(connection::serve(self, socket, Peer { address, is_tls })).await
     }
 }
 

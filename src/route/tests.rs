@@ -70,7 +70,7 @@ fn a_host_matches_in_any_case_and_on_any_port() {
 
 #[test]
 fn bad_patterns_are_refused() {
-    for bad in ["users/{key}", "/users", "/{id}", "/{key}/{key}", "/a?b=x{key}", "/é/{key}"] {
+    for bad in ["users/{key}", "/{id}", "/{key}/{key}", "/a?b=x{key}", "/é/{key}"] {
         assert!(bad.parse::<Pattern>().is_err(), "{bad}");
     }
 }

@@ -115,6 +115,11 @@ pub trait Source: Send + Sync {
     /// Reads every key. After an error, the keys read so far must not be used.
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan>;
 
+    /// A guess that is much cheaper than a scan, or 0.
+    fn estimate_keys(&self) -> u64 {
+        0
+    }
+
     /// The whole filter, from a source that is one.
     fn load(&self) -> Result<Option<(KeyFilter, Scan)>> {
         Ok(None)

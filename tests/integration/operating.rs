@@ -8,12 +8,12 @@ fn a_start_that_cannot_work_fails_at_once_and_says_why() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let good = format!("upstream: http://127.0.0.1:9\n{}\n", database.set(""));
     for (yaml, expected) in [
-        (good.replace("app.db", "gone.db"), ["sets.users.source", "gone.db"]),
+        (good.replace("app.db", "gone.db"), ["sets.users: source", "gone.db"]),
         (good.replace("table: users", "table: people"), ["no table \"people\"", "users, visits"]),
         (good.replace("column: name", "column: login"), ["no column \"login\"", "id, name"]),
         (
             good.replace("table: users, column: name", "query: SELEKT 1"),
-            ["sets.users.source", "syntax error"],
+            ["sets.users: source", "syntax error"],
         ),
         (
             good.replace(

@@ -265,7 +265,7 @@ fn tls_is_verified_and_no_password_is_shown() {
         ))
         .err()
         .unwrap();
-        assert!(said.contains("sets.users.source") && said.contains("people"), "{said}");
+        assert!(said.contains("sets.users: source") && said.contains("people"), "{said}");
         for text in [
             said,
             trusted.gate.log(),

@@ -97,6 +97,18 @@ impl Source for List {
         Ok(Scan { numbers: if only_integers { Numbers::Only } else { Numbers::AsStored }, ..scan })
     }
 
+    fn estimate_keys(&self) -> u64 {
+        let Location::File(path) = &self.location else { return 0 };
+        let count_lines = || -> std::io::Result<u64> {
+            let (mut file, mut buffer, mut lines) = (File::open(path)?, vec![0; 1 << 17], 0);
+            while let count @ 1.. = file.read(&mut buffer)? {
+                lines += memchr::memchr_iter(b'\n', &buffer[..count]).count() as u64;
+            }
+            Ok(lines)
+        };
+        count_lines().unwrap_or_default()
+    }
+
     fn has_news(&self) -> Result<bool> {
         match &self.location {
             Location::Url(download) => download

@@ -30,9 +30,10 @@ impl Probe {
             }
             (None, Selection::Query(_)) => Err(NoProbe::NotATable),
             (None, Selection::Columns(columns)) => {
-                let selects = columns.iter().zip(plans).map(|(column, plan)| {
-                    select(connection, column, plan.numeric, lookups.matching)
-                });
+                let selects = columns
+                    .iter()
+                    .zip(plans)
+                    .map(|(column, plan)| select(connection, column, plan, lookups.matching));
                 selects.collect::<Result<Vec<_>, _>>().map(|selects| selects.join(" UNION ALL "))
             }
         };
@@ -58,12 +59,16 @@ impl Probe {
 fn select(
     connection: &Connection,
     column: &Column,
-    numeric: bool,
+    &Plan { numeric, textual, .. }: &Plan,
     matching: Match,
 ) -> Result<String, NoProbe> {
     let (table, key) = (quote(&column.table), quote(&column.name));
     // A column without a type may hold the key as a blob or a number.
-    let forms = "(?1, CAST(?1 AS BLOB), CASE WHEN ?1 GLOB '*[^0-9-]*' THEN NULL ELSE CAST(?1 AS INTEGER) END)";
+    let forms = if textual {
+        "(?1)"
+    } else {
+        "(?1, CAST(?1 AS BLOB), CASE WHEN ?1 GLOB '*[^0-9-]*' THEN NULL ELSE CAST(?1 AS INTEGER) END)"
+    };
     let mut conditions =
         vec![format!("{key} COLLATE NOCASE IN {forms}"), format!("lower({key}) = lower(?1)")];
     match matching {

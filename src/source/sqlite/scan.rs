@@ -37,6 +37,8 @@ pub struct Plan {
     pieces: Option<Pieces>,
     pub gapless: bool,
     pub numeric: bool,
+    /// Whether the keys are declared to be text.
+    pub textual: bool,
 }
 
 /// Each query yields the key, and last the value that it is ordered by.
@@ -76,9 +78,12 @@ impl Plan {
         else {
             return Err(Error::not_one_column());
         };
-        let numeric =
-            column.decl_type().is_some_and(|name| name.to_ascii_uppercase().contains("INT"));
-        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric })
+        let declared = column.decl_type().unwrap_or_default().to_ascii_uppercase();
+        let (numeric, textual) = (
+            declared.contains("INT"),
+            ["CHAR", "CLOB", "TEXT"].iter().any(|name| declared.contains(name)),
+        );
+        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric, textual })
     }
 
     fn for_column(connection: &mut Connection, column: &Column) -> Result<Self> {
@@ -271,7 +276,10 @@ pub(super) fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<
         ValueRef::Null => {}
         ValueRef::Integer(number) => take(StoredKey::Number(itoa::Buffer::new().format(number))),
         ValueRef::Real(number) => take(StoredKey::Number(&number.to_string())),
-        ValueRef::Text(bytes) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
+        ValueRef::Text(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => take(StoredKey::Text(text)),
+            Err(_) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
+        },
         ValueRef::Blob(bytes) => take(StoredKey::Text(text_of_blob(bytes)?)),
     }
     Ok(())
