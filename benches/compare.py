@@ -202,7 +202,7 @@ def run(scenario: str, rounds: int, seconds: int) -> dict[str, float]:
             )
             label = f"{name} ({forwarded:.2%} upstream)" if forwarded else name
             print(
-                f"| {scenario} | {label} | {rate:,.0f} | {costs[name]:.2f} ({min(cpu):.2f}-{max(cpu):.2f}) | {p50 / 1000:.2f} | {p99 / 1000:.2f} | {server.memory_bytes() / 1e6:.0f} |",
+                f"| {scenario} | {label} | {rate:,.0f} | {costs[name]:.2f} ({min(cpu):.2f}-{max(cpu):.2f}) | {p50 / 1000:.2f} | {f'{p99 / 1000:.2f}' if load.depth == 1 else '-'} | {server.memory_bytes() / 1e6:.0f} |",
                 flush=True,
             )
         return costs

@@ -3,6 +3,7 @@
 import argparse
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -12,7 +13,7 @@ from pathlib import Path
 from contenders import BLOOMGATE, RELEASE, Arena, status
 from keys import draw
 from load import Load, measure
-from processes import SERVER_CORE, Server, pinned
+from processes import LOAD_CORE, SERVER_CORE, Server, free_port, pinned
 
 
 def timed(script: str, folder: Path) -> float:
@@ -103,6 +104,42 @@ def from_list(arena: Arena, keys: int) -> dict[str, str]:
     return rows
 
 
+def from_other_sources(arena: Arena, keys: int) -> dict[str, str]:
+    """Needs the list and the filter that `from_list` left."""
+    port = free_port()
+    arena.start(
+        [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(port)], port, LOAD_CORE
+    )
+    timed(
+        'gzip -1 -k keys; sed \'s/.*/7,&,x/\' keys > keys.csv; sed \'s/.*/{"id":7,"key":"&"}/\' keys > keys.jsonl',
+        arena.folder,
+    )
+    sources = {
+        "gzip": "file: keys.gz",
+        "CSV": "file: keys.csv, column: 2",
+        "JSON Lines": "file: keys.jsonl, column: key",
+        "a URL": f"url: 'http://127.0.0.1:{port}/keys'",
+        "a command": "command: [cat, keys]",
+        "PostgreSQL": arena.postgres((arena.folder / "keys").read_text().split())[1],
+    }
+    rows = {}
+    for name, source in sources.items():
+        gate = arena.bloomgate(
+            source, f"freshness: {'live' if name == 'PostgreSQL' else 'snapshot'}, capacity: {keys}"
+        )
+        rows[f"Scan of {name}"] = f"{status(gate)['last_scan_seconds']:.2f} s"
+    script = f"""
+        import {{ parse }} from "{RELEASE.parent.parent}/web/bloomgate.js";
+        import {{ readFileSync }} from "node:fs";
+        const started = performance.now(), filter = parse(readFileSync("filter")), parsed = performance.now();
+        for (let n = 0; n < 1e5; n++) filter.check("name" + n);
+        console.log(`${{(parsed - started).toFixed(0)}} ms; ${{((performance.now() - parsed) / 100).toFixed(1)}} µs`);"""
+    timings = subprocess.check_output(
+        ["node", arena.write("time.mjs", script)], cwd=arena.folder, text=True
+    )
+    return rows | {"Browser module: parse; one check": timings.strip()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[10**6, 10**7, 10**8])
@@ -116,6 +153,7 @@ def main() -> None:
             arena = Arena(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             arena.start_origin()
             column = from_sqlite(arena, keys) | from_list(arena, keys)
+            column |= from_other_sources(arena, keys) if keys in options.sizes[:2] else {}
             columns.append(
                 column
                 | (latency_during_rebuild(arena, options.rate) if keys == options.sizes[0] else {})
