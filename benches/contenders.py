@@ -213,7 +213,6 @@ class Arena:
             f"""
             {f"tls: {{ {listen}, certificate: cert.pem, key: key.pem }}" if tls else listen}
             admin: 127.0.0.1:{admin}
-            admin_token: a-token-for-benchmarks
             upstream: http://127.0.0.1:{self.origin}
             state_dir: state{port}
             sets: {{ users: {{ source: {{ {source} }}, {settings or "freshness: live"} }} }}

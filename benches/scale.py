@@ -1,6 +1,7 @@
 """Times scans, commands and the admin listener at each of several numbers of keys."""
 
 import argparse
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -24,25 +25,15 @@ def timed(script: str, folder: Path) -> float:
     return time.monotonic() - started
 
 
-def call(gate: Server, target: str, body: bytes | None = None) -> float:
-    started, token = time.monotonic(), {"Authorization": "Bearer a-token-for-benchmarks"}
-    with urllib.request.urlopen(
-        urllib.request.Request(f"http://127.0.0.1:{gate.admin}{target}", body, token)
-    ) as response:
+def call(gate: Server, target: str) -> float:
+    started = time.monotonic()
+    with urllib.request.urlopen(f"http://127.0.0.1:{gate.admin}{target}") as response:
         response.read()
     return time.monotonic() - started
 
 
 def peak_bytes(gate: Server) -> int:
     return int((gate.members()[0] / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-
-
-def rebuild(gate: Server) -> float:
-    scans = status(gate)["scans"]
-    call(gate, "/sets/users/rebuild", b"")
-    while (state := status(gate))["scans"] == scans:
-        time.sleep(0.1)
-    return float(state["last_scan_seconds"])
 
 
 def from_sqlite(arena: Arena, keys: int) -> dict[str, str]:
@@ -53,12 +44,14 @@ def from_sqlite(arena: Arena, keys: int) -> dict[str, str]:
             INSERT INTO users SELECT 'user' || (1000000000 + i) || 'a' FROM n; PRAGMA journal_mode = wal""")
     scan = pinned(SERVER_CORE, [str(RELEASE / "examples/filters"), str(arena.folder / "app.db")])
     bare = min(float(subprocess.check_output(scan)) for _ in range(2))
-    gate = arena.bloomgate()
-    memory, took = gate.memory_bytes(), rebuild(gate)
+    gate = arena.bloomgate(settings="freshness: live, rebuild_every: 10ms")
+    while (state := status(gate))["scans"] < 2:
+        time.sleep(0.05)
+    took = state["last_scan_seconds"]
     return {
         "Bare scan of SQLite": f"{bare:.2f} s",
         "Rebuild from SQLite": f"{took:.2f} s ({took / bare:.2f}x)",
-        "Memory; its peak over a rebuild": f"{memory / 1e6:.0f}; {peak_bytes(gate) / 1e6:.0f} MB",
+        "Peak memory over rebuilds": f"{peak_bytes(gate) / 1e6:.0f} MB",
         "`/metrics`; `/status`": "; ".join(
             f"{min(call(gate, path) for _ in range(5)) * 1000:.1f}"
             for path in ["/metrics", "/status"]
@@ -67,7 +60,8 @@ def from_sqlite(arena: Arena, keys: int) -> dict[str, str]:
     }
 
 
-def latency_during_rebuild(arena: Arena, rate: int) -> dict[str, str]:
+def latency_during_rebuild(arena: Arena, _keys: int) -> dict[str, str]:
+    rate = 50_000  # about half of what one core serves
     load = Load(
         Path(
             arena.write(
@@ -143,21 +137,20 @@ def from_other_sources(arena: Arena, keys: int) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[10**6, 10**7, 10**8])
-    parser.add_argument(
-        "--rate", type=int, default=50_000, help="about half of the gate's throughput"
-    )
     options = parser.parse_args()
-    columns = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    columns: list[dict[str, str]] = []
     for keys in options.sizes:
-        with ExitStack() as stack:
-            arena = Arena(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            arena.start_origin()
-            column = from_sqlite(arena, keys) | from_list(arena, keys)
-            column |= from_other_sources(arena, keys) if keys in options.sizes[:2] else {}
-            columns.append(
-                column
-                | (latency_during_rebuild(arena, options.rate) if keys == options.sizes[0] else {})
-            )
+        with tempfile.TemporaryDirectory() as folder:
+            steps = [from_sqlite, from_list]
+            steps += [from_other_sources] if keys in options.sizes[:2] else []
+            steps += [latency_during_rebuild] if keys == options.sizes[0] else []
+            columns.append({})
+            for step in steps:
+                with ExitStack() as stack:
+                    arena = Arena(stack, Path(folder))
+                    arena.start_origin()
+                    columns[-1] |= step(arena, keys)
     print(
         "| Keys | "
         + " | ".join(f"{keys:,}" for keys in options.sizes)

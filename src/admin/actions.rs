@@ -16,7 +16,7 @@ pub(super) async fn on_set(
     admin.require_token(&headers)?;
     let set = admin.set(&name)?;
     match &*action {
-        "rebuild" => set.request_rebuild(),
+        "rebuild" => set.rebuild_now(),
         "accept-export" => set.accept_export(),
         "dismiss-writes" => set.dismiss_all_doubts(),
         _ => {

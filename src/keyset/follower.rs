@@ -28,7 +28,8 @@ const GATHER_WAITERS: usize = 24;
 pub(super) enum Message {
     Wait(Waiter),
     Scanned(Box<Result<Built>>),
-    Rebuild {
+    Rebuild,
+    RebuildNow {
         accept: bool,
     },
     Record(Vec<Entry>, oneshot::Sender<bool>),
@@ -58,7 +59,8 @@ pub(super) struct Follower {
     scribe: Option<Scribe>,
     /// Entries that wait for the next barrier, and who to tell of the result.
     records: Vec<(Vec<Entry>, oneshot::Sender<bool>)>,
-    accept_requested: bool,
+    /// An operator's rebuild waits for no duty cycle. True if it is to accept the export.
+    ordered: Option<bool>,
     need: Need,
     rebuild_requested: bool,
     scanning_since: Option<Moment>,
@@ -77,7 +79,7 @@ impl Follower {
             saver: Saver::default(),
             scribe,
             records: Vec::new(),
-            accept_requested: false,
+            ordered: None,
             shared,
             mailbox: mailbox.clone(),
             cursor: None,
@@ -106,9 +108,9 @@ impl Follower {
                 match message {
                     Message::Wait(waiter) => waiters.push(waiter),
                     Message::Scanned(result) => self.finish_scan(*result),
-                    Message::Rebuild { accept } => {
-                        self.rebuild_requested = true;
-                        self.accept_requested |= accept;
+                    Message::Rebuild => self.rebuild_requested = true,
+                    Message::RebuildNow { accept } => {
+                        self.ordered = Some(accept || self.ordered == Some(true))
                     }
                     Message::Record(entries, reply) => self.records.push((entries, reply)),
                     Message::StopWaitingForReplicas => {
@@ -145,14 +147,16 @@ impl Follower {
 
     fn next_scan(&self) -> Option<Moment> {
         let need = if self.rebuild_requested { Need::Urgent } else { self.need };
-        self.scanning_since.is_none().then(|| self.schedule.next_scan(need))
+        self.scanning_since
+            .is_none()
+            .then(|| self.ordered.map_or(self.schedule.next_scan(need), |_| Moment::NEVER))
     }
 
     /// On a thread of its own, so that the old generation goes on answering meanwhile.
     fn start_scan(&mut self, may_resume: bool) {
         self.scanning_since = Some(Moment::now());
         self.rebuild_requested = false;
-        let accept = std::mem::take(&mut self.accept_requested);
+        let accept = self.ordered.take() == Some(true);
         let (shared, mailbox) = (self.shared.clone(), self.mailbox.clone());
         let spawned = thread::Builder::new().name("scan".into()).spawn(move || {
             let result = without_panic(|| next_filter(&shared, may_resume, accept));

@@ -215,12 +215,16 @@ impl KeySet {
     }
 
     pub fn request_rebuild(&self) {
-        self.follower.send(Message::Rebuild { accept: false }).ok();
+        self.follower.send(Message::Rebuild).ok();
+    }
+
+    pub fn rebuild_now(&self) {
+        self.follower.send(Message::RebuildNow { accept: false }).ok();
     }
 
     /// The operator says that the current export is complete, so the keys of earlier ones can go.
     pub fn accept_export(&self) {
-        self.follower.send(Message::Rebuild { accept: true }).ok();
+        self.follower.send(Message::RebuildNow { accept: true }).ok();
     }
 
     /// Says whether the entries are on disk and known to every replica. They are sent off at once.
