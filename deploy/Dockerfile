@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t bloomgate .
-ARG RUST_VERSION=1.93
+ARG RUST_VERSION=1.95
 
 FROM rust:${RUST_VERSION}-bookworm AS build
 RUN apt-get update \

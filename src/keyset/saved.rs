@@ -178,3 +178,16 @@ impl Saver {
         self.committing.take().map(JoinHandle::join);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_of_the_notes_is_pinned() {
+        for line in include_str!("../../tests/fixtures/notes.v1.jsonl").lines() {
+            let note: Note = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&note).unwrap(), line);
+        }
+    }
+}

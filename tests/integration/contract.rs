@@ -216,3 +216,20 @@ fn a_set_that_outgrows_its_filter_resizes_unless_told_not_to() {
         );
     }
 }
+
+/// `serve` trusts only a log whose definition it knows, so an installed one must stay known.
+#[test]
+fn version_1_of_the_change_logs_is_pinned() {
+    for (source, fixture) in [
+        ("sqlite: app.db", include_str!("../fixtures/changelog.sqlite.v1.sql")),
+        (
+            "postgres: 'postgres:///app?host=/nonexistent'",
+            include_str!("../fixtures/changelog.postgres.v1.sql"),
+        ),
+    ] {
+        let sets = format!(
+            "sets: {{ users: {{ source: {{ {source}, table: users, column: name }}, freshness: live }} }}"
+        );
+        assert_eq!(changelog("print", &sets), fixture);
+    }
+}
