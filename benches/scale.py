@@ -60,7 +60,7 @@ def from_sqlite(arena: Arena, keys: int) -> dict[str, str]:
     }
 
 
-def latency_during_rebuild(arena: Arena, _keys: int) -> dict[str, str]:
+def latency_during_rebuild(arena: Arena, keys: int) -> dict[str, str]:
     rate = 50_000  # about half of what one core serves
     load = Load(
         Path(
