@@ -36,6 +36,9 @@ pub(super) struct History {
     /// What the latest new export covers, once the next one shows that it was not cut short.
     unconfirmed: Option<Time>,
     pub older: Vec<Older>,
+    /// Of the latest export that is in the filter. Others may have read a newer one.
+    #[serde(skip)]
+    conditions: http::HeaderMap,
 }
 
 /// A filter that takes no more keys, and is still asked.
@@ -95,7 +98,7 @@ pub(super) fn absorb(
     accept: bool,
 ) -> Result<Built> {
     if let (Some((keys, history)), false) = (&previous, accept)
-        && !source.has_news()?
+        && !source.has_news(&history.conditions)?
     {
         let unchanged = Built::new(
             keys.clone(),
@@ -133,6 +136,7 @@ pub(super) fn absorb(
     };
     let lag = settings.snapshot.as_ref().map_or(Duration::ZERO, |snapshot| snapshot.export_lag);
     history.record(keys, has_new_keys, built.scan.modified.min(built.started_on).into(), lag);
+    history.conditions = std::mem::take(&mut built.scan.conditions);
     if history.is_shrunk() {
         warn!(
             set = settings.name,

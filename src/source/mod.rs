@@ -125,8 +125,8 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
-    /// False only if a scan would read what the last one did.
-    fn has_news(&self) -> Result<bool> {
+    /// False only if a scan would read the same as the one that gave these [`Scan::conditions`].
+    fn has_news(&self, _conditions: &http::HeaderMap) -> Result<bool> {
         Ok(true)
     }
 
@@ -157,6 +157,8 @@ pub struct Scan {
     pub origin: u64,
     /// When the source says that it was last written. Only an export's matters.
     pub modified: SystemTime,
+    /// For a download: the headers that ask whether it has changed since.
+    pub conditions: http::HeaderMap,
 }
 
 impl Scan {
@@ -167,6 +169,7 @@ impl Scan {
             numbers: Numbers::AsStored,
             origin: 0,
             modified: SystemTime::now(),
+            conditions: http::HeaderMap::new(),
         }
     }
 }

@@ -150,3 +150,27 @@ fn a_url_is_polled_conditionally_and_a_broken_download_changes_nothing() {
         .await_set("an old export", |set| set["stale_because"].to_string().contains("max_age"));
     scene.assert_never_answers();
 }
+
+#[test]
+fn a_list_that_only_the_publisher_has_read_is_still_news_to_the_set() {
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let server = Service::start(move |request| {
+        match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            0 => respond(200, &["ETag: \"1\""], &lines(0..100)),
+            _ if request.header("if-none-match") == Some("\"2\"") => {
+                "HTTP/1.1 304 Same\r\n\r\n".into()
+            }
+            _ => respond(200, &["ETag: \"2\""], &lines(0..200)),
+        }
+    });
+    let mut scene = over(
+        &format!("url: 'http://{}/keys'", server.address),
+        "freshness: snapshot, publish: true",
+    );
+    eventually("the publication", || {
+        scene.client.get("/.well-known/bloomgate/users.filter").status() == 200
+    });
+    scene.gate.act("/sets/users/rebuild");
+    scene.gate.await_set("the poll", |set| set["scans"] == 2);
+    assert_finds_all(&mut scene, 0..200);
+}

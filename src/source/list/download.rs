@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use http::{HeaderMap, Response, StatusCode};
-use parking_lot::Mutex;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::{Position, Url};
 
@@ -15,8 +14,6 @@ pub struct Download {
     url: Url,
     headers: HeaderMap,
     agent: ureq::Agent,
-    /// Make a request conditional on the last list that was read whole.
-    conditions: Mutex<HeaderMap>,
 }
 
 impl Download {
@@ -46,7 +43,7 @@ impl Download {
             // A redirect would carry our headers to another host. Only `Authorization` is dropped.
             .max_redirects(if headers.keys().all(|name| name == "authorization") { 5 } else { 0 })
             .max_redirects_will_error(false);
-        Ok(Self { url, headers, agent: config.build().new_agent(), conditions: Mutex::default() })
+        Ok(Self { url, headers, agent: config.build().new_agent() })
     }
 
     /// Without credentials or a query, which may be a signature.
@@ -54,28 +51,28 @@ impl Download {
         format!("{}://{}", self.url.scheme(), &self.url[Position::BeforeHost..Position::AfterPath])
     }
 
-    pub fn has_news(&self) -> Result<bool> {
-        let conditions = self.conditions.lock().clone();
-        Ok(conditions.is_empty() || self.get(&conditions)?.status() != StatusCode::NOT_MODIFIED)
+    pub fn has_news(&self, conditions: &HeaderMap) -> Result<bool> {
+        Ok(conditions.is_empty() || self.get(conditions)?.status() != StatusCode::NOT_MODIFIED)
     }
 
-    /// Returns when the list was last modified, if the server says.
+    /// Returns when the list was last modified, if the server says, and the headers that ask
+    /// whether it has changed since.
     pub fn read(
         &self,
         read: impl FnOnce(&mut dyn Read) -> Result<()>,
-    ) -> Result<Option<SystemTime>> {
-        self.conditions.lock().clear();
+    ) -> Result<(Option<SystemTime>, HeaderMap)> {
         let mut response = self.get(&HeaderMap::new())?;
         ensure!(response.status() == StatusCode::OK, "the server answered {}", response.status());
         read(&mut response.body_mut().as_reader())?;
         let headers = response.headers();
         let conditions = [(IF_NONE_MATCH, ETAG), (IF_MODIFIED_SINCE, LAST_MODIFIED)].into_iter();
-        *self.conditions.lock() = conditions
+        let conditions = conditions
             .filter_map(|(condition, validator)| Some((condition, headers.get(validator)?.clone())))
             .collect();
-        Ok(headers
+        let modified = headers
             .get(LAST_MODIFIED)
-            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()))
+            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        Ok((modified, conditions))
     }
 
     fn get(&self, conditions: &HeaderMap) -> Result<Response<ureq::Body>> {

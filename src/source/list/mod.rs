@@ -40,16 +40,17 @@ impl List {
     fn read(&self, sink: &mut dyn FnMut(&str)) -> anyhow::Result<Scan> {
         let mut read = |input: &mut dyn Read| self.reading.read(input, sink);
         let started = SystemTime::now();
-        let modified = match &self.location {
+        let (modified, conditions) = match &self.location {
             Location::File(path) => {
                 let scan = watch_file(path)?;
                 return read(&mut File::open(path)?).map(|()| scan);
             }
             Location::Url(download) => download.read(read)?,
-            Location::Command(program) => program.read(read).map(|()| None)?,
+            Location::Command(program) => program.read(read).map(|()| Default::default())?,
         };
         Ok(Scan {
             modified: modified.unwrap_or(started).min(started),
+            conditions,
             ..Scan::new(ListCursor::UNWATCHED)
         })
     }
@@ -109,10 +110,10 @@ impl Source for List {
         count_lines().unwrap_or_default()
     }
 
-    fn has_news(&self) -> Result<bool> {
+    fn has_news(&self, conditions: &http::HeaderMap) -> Result<bool> {
         match &self.location {
             Location::Url(download) => download
-                .has_news()
+                .has_news(conditions)
                 .map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe()))),
             _ => Ok(true),
         }

@@ -64,6 +64,7 @@ impl Opened {
             numbers: Numbers::declared_if(self.plans.iter().any(|plan| plan.numeric)),
             origin: self.database.file.inode,
             modified: self.database.file.modified,
+            conditions: http::HeaderMap::new(),
             cursor: Box::new(SqliteCursor::new(self.database, self.watch, self.following)?),
         })
     }
