@@ -3,11 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::progress::WithProgress;
 use crate::config::Config;
-use crate::filter::{Kind, RATES};
+use crate::filter::{Kind, check_rate};
 use crate::key::Match;
 use crate::keyset::{Settings, build_filter};
 use crate::source::Source;
@@ -72,10 +72,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     settings.matching = arguments.matching.unwrap_or(settings.matching);
     settings.kind = arguments.filter.unwrap_or(settings.kind);
     settings.false_positive_rate = arguments.rate.unwrap_or(settings.false_positive_rate);
-    ensure!(
-        RATES.contains(&settings.false_positive_rate),
-        "--rate must be between 0.000001 and 0.5; 0.001 is one in a thousand"
-    );
+    check_rate(settings.false_positive_rate).map_err(|fault| anyhow!("--rate {fault}"))?;
 
     let keys = build_filter(&settings, &WithProgress(&*source))?;
     ensure!(keys.filter.keys() > 0, "{} holds no key", source.describe());

@@ -1,10 +1,10 @@
 //! `bloomgate size`
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use super::Output;
-use crate::filter::{Kind, Layout, RATES};
+use crate::filter::{Kind, Layout, check_rate};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,10 +30,7 @@ struct Row {
 }
 
 pub fn run(Arguments { keys, rate, hashes, output }: Arguments) -> Result<()> {
-    ensure!(
-        RATES.contains(&rate),
-        "--rate must be between 0.000001 and 0.5; 0.001 is one in a thousand"
-    );
+    check_rate(rate).map_err(|fault| anyhow!("--rate {fault}"))?;
     let row = |filter: String, size_bytes: u64, hashes| Row {
         filter,
         size_bytes,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Config;
 use super::source::SourceConfig;
-use crate::filter::{Kind, RATES};
+use crate::filter::{Kind, check_rate};
 use crate::key::Match;
 use crate::keyset::{Settings, Snapshot};
 use crate::ledger::Redis;
@@ -132,10 +132,8 @@ impl SetConfig {
             is_export: is_snapshot || self.source.is_list(),
             snapshot: is_snapshot.then_some(snapshot),
         };
-        ensure!(
-            RATES.contains(&settings.false_positive_rate),
-            "false_positive_rate must be between 0.000001 and 0.5; 0.001 is one in a thousand"
-        );
+        check_rate(settings.false_positive_rate)
+            .map_err(|fault| anyhow!("false_positive_rate {fault}"))?;
         ensure!(
             settings.capacity != Some(0),
             "capacity must be at least 1; leave it out to follow the number of keys"

@@ -17,8 +17,11 @@ use blocked::{Bloom, Counting};
 use cuckoo::Cuckoo;
 pub use sizing::Layout;
 
-/// The false-positive rates that a filter can be sized for.
-pub const RATES: std::ops::RangeInclusive<f64> = 1e-6..=0.5;
+/// The error completes a sentence that begins with the setting's name.
+pub fn check_rate(rate: f64) -> Result<(), &'static str> {
+    let is_possible = (1e-6..=0.5).contains(&rate);
+    is_possible.then_some(()).ok_or("must be between 0.000001 and 0.5; 0.001 is one in a thousand")
+}
 
 #[derive(
     Clone,

@@ -44,7 +44,7 @@ impl Drop for Mutation<'_> {
 pub enum Handling {
     Relay,
     RelayAndCollect,
-    /// Do not relay it: [`Ticket::finish`] writes a stored response instead.
+    /// Do not relay it: [`Ticket::replace`] writes a stored response instead.
     Replace,
 }
 
