@@ -29,6 +29,10 @@ BROWSER = (
     'Sec-CH-UA: "Chromium";v="140"\r\nSec-CH-UA-Mobile: ?0\r\nSec-CH-UA-Platform: "Linux"\r\nSec-Fetch-Dest: document\r\n'
     "Sec-Fetch-Mode: navigate\r\nSec-Fetch-Site: same-origin\r\nUpgrade-Insecure-Requests: 1\r\nConnection: keep-alive\r\n"
 )
+WITH_99M_MORE = (
+    "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 99)"
+    " SELECT name FROM users UNION ALL SELECT i || name FROM n, users"
+)
 Contest = tuple[Load, dict[str, Server]]
 
 
@@ -58,8 +62,8 @@ def absent(arena: Arena) -> Contest:
         "floor": arena.floor(),
         "bloomgate": arena.bloomgate(),
         "bloomgate, 200 routes": arena.bloomgate(routes=200),
-        "bloomgate, filter for 100M keys": arena.bloomgate(
-            settings="freshness: live, capacity: 125000000"
+        "bloomgate, 100M keys": arena.bloomgate(
+            f'sqlite: app.db, query: "{WITH_99M_MORE}"', "freshness: live, capacity: 125000000"
         ),
         "bloomgate + PostgreSQL": on_postgres,
         "nginx map": arena.nginx_map(keys),

@@ -1,7 +1,9 @@
 """Each server, configured as its expert would: one worker, no access log, kept connections."""
 
+import getpass
 import json
 import os
+import socket
 import subprocess
 import time
 import urllib.request
@@ -59,7 +61,7 @@ class Arena:
                 client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
                 uwsgi_temp_path uwsgi; scgi_temp_path scgi;
                 upstream origin {{ server 127.0.0.1:{self.origin or 9}; keepalive 128; keepalive_requests 1000000000; }}
-                server {{ listen 127.0.0.1:{port}{secure}; location / {{ {location} }} }}
+                server {{ listen 127.0.0.1:{port} deferred{secure}; location / {{ {location} }} }}
             }}"""
         return self.start(
             [
@@ -192,6 +194,20 @@ class Arena:
             [str(PROGRAMS / "psql"), url, "-qc", load], input="\n".join(keys).encode(), check=True
         )
         return server, f"postgres: '{url}', table: users, column: name"
+
+    def mariadb(self, keys: Path) -> str:
+        """The source that names a table of the file's lines."""
+        port, data = free_port(), self.folder / "mariadb"
+        (data / "app").mkdir(parents=True)
+        load = self.write(
+            "load.sql",
+            f"CREATE TABLE app.users (name varchar(40));\nLOAD DATA INFILE '{keys}' INTO TABLE app.users;\n",
+        )
+        options = f"--datadir={data} --socket={data}/socket --port={port} --init-file={load} --user={getpass.getuser()}"
+        self.start(["mariadbd", "--no-defaults", "--skip-grant-tables", "--bind-address=127.0.0.1", *options.split()], port)
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.recv(1)  # it greets us once the table is loaded
+        return f"mysql: 'mysql://bench@127.0.0.1:{port}/app', table: users, column: name"
 
     def bloomgate(
         self,

@@ -115,11 +115,12 @@ def from_other_sources(arena: Arena, keys: int) -> dict[str, str]:
         "a URL": f"url: 'http://127.0.0.1:{port}/keys'",
         "a command": "command: [cat, keys]",
         "PostgreSQL": arena.postgres((arena.folder / "keys").read_text().split())[1],
+        "MariaDB": arena.mariadb(arena.folder / "keys"),
     }
     rows = {}
     for name, source in sources.items():
         gate = arena.bloomgate(
-            source, f"freshness: {'live' if name == 'PostgreSQL' else 'snapshot'}, capacity: {keys}"
+            source, f"freshness: {'live' if name in ['PostgreSQL', 'MariaDB'] else 'snapshot'}, capacity: {keys}"
         )
         rows[f"Scan of {name}"] = f"{status(gate)['last_scan_seconds']:.2f} s"
     script = f"""

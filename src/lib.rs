@@ -6,7 +6,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`] | time, counts, certificates and files |
+//! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`], [`turn`] | time, counts, certificates, files and tasks |
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
 //! | [`keyfilter`] | a filter of folded keys, and its file format |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
@@ -39,3 +39,4 @@ pub mod server;
 pub mod source;
 pub mod state;
 pub mod tls;
+pub mod turn;

@@ -143,17 +143,9 @@ impl Surveyor<'_> {
         let body = self.route.body_key.as_ref().map(|place| match place {
             BodyKey::Form(name) => ("x-www-form-urlencoded", format!("{name}={encoded}")),
             BodyKey::Json(pointer) => {
-                let steps: Vec<_> = crate::message::pointer_steps(pointer).collect();
-                (
-                    "json",
-                    steps
-                        .into_iter()
-                        .rfold(
-                            key.into(),
-                            |value: serde_json::Value, name| serde_json::json!({ name: value }),
-                        )
-                        .to_string(),
-                )
+                let nest =
+                    |value: serde_json::Value, name: &String| serde_json::json!({ name: value });
+                ("json", pointer.steps().iter().rfold(key.into(), nest).to_string())
             }
         });
         let content_type = body

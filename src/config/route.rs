@@ -77,9 +77,6 @@ impl RouteConfig {
     fn check_key_place(&self) -> Result<()> {
         let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
         match (&*method, &self.key, self.path.0.has_key()) {
-            ("POST", Some(BodyKey::Json(pointer)), _) if !pointer.starts_with('/') => {
-                bail!("key: write the field as a JSON pointer: /{pointer}")
-            }
             ("GET", None, true) | ("POST", Some(_), false) => Ok(()),
             ("GET", None, false) => bail!("path must contain {{key}}, as in /users/{{key}}"),
             _ => bail!(

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use unicode_normalization::UnicodeNormalization;
 
-pub type FoldBuffer = SmallVec<[u8; 128]>;
+use super::all_bytes;
+
+pub type FoldBuffer = SmallVec<[u8; 256]>;
 
 #[derive(
     Clone,
@@ -35,18 +37,27 @@ pub enum Match {
 }
 
 impl Match {
+    #[inline]
     pub fn fold<'a>(self, key: &'a str, buffer: &'a mut FoldBuffer) -> &'a [u8] {
-        let is_folded = |byte: u8| byte.is_ascii_lowercase() | byte.is_ascii_digit();
-        if self == Self::Exact && key.is_ascii()
-            || key.bytes().fold(true, |all, byte| all & is_folded(byte))
-        {
-            return key.as_bytes();
-        }
+        let is_folded = match self {
+            Self::Exact => key.is_ascii(),
+            _ => all_bytes(key, |byte| byte.is_ascii_lowercase() | byte.is_ascii_digit()),
+        };
+        if is_folded { key.as_bytes() } else { self.respell(key, buffer) }
+    }
+
+    fn respell<'a>(self, key: &str, buffer: &'a mut FoldBuffer) -> &'a [u8] {
         buffer.clear();
         match (self, key.is_ascii()) {
             (Self::Loose, true) => {
-                buffer.extend(key.bytes().filter(u8::is_ascii_alphanumeric));
-                buffer.make_ascii_lowercase();
+                buffer.extend_from_slice(key.as_bytes());
+                let (folded, mut length) = (buffer.as_mut_slice(), 0);
+                // Without a branch, which ids and paths would make unpredictable.
+                for byte in key.bytes().map(|byte| LOOSE_ASCII[usize::from(byte)]) {
+                    folded[length] = byte;
+                    length += usize::from(byte != 0);
+                }
+                buffer.truncate(length);
             }
             (Self::Loose, false) => without_case(key.nfkd())
                 .filter(|letter| letter.is_alphanumeric())
@@ -65,6 +76,17 @@ impl Match {
         buffer
     }
 }
+
+/// Each letter or digit in lower case, and 0 for what is dropped.
+const LOOSE_ASCII: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0u8);
+    while byte < 128 {
+        table[byte as usize] =
+            if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { 0 };
+        byte += 1;
+    }
+    table
+};
 
 /// Going down, up and down again unites what either direction alone would: `ẞ`, `ß` and `ss`.
 fn without_case(letters: impl Iterator<Item = char>) -> impl Iterator<Item = char> {

@@ -11,3 +11,13 @@ pub use fold::{FoldBuffer, Match};
 pub use plain::{KeyTypes, PlainKey, Position, Syntax, is_canonical_integer};
 pub use shape::Shape;
 pub use stored::StoredKey;
+
+/// Never stops early, and makes one vector of a short text, so that the compiler needs no loop.
+#[inline]
+pub fn all_bytes(text: &str, holds: impl Fn(u8) -> bool) -> bool {
+    let all = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & holds(*byte));
+    match (text.as_bytes().first_chunk::<8>(), text.as_bytes().last_chunk::<8>()) {
+        (Some(first), Some(last)) if text.len() <= 16 => all([*first, *last].as_flattened()),
+        _ => all(text.as_bytes()),
+    }
+}

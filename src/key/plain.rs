@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
-use super::Match;
+use super::{Match, all_bytes};
 
 /// Longer keys are forwarded.
 const MAX_KEY_BYTES: usize = 1024;
@@ -47,7 +47,7 @@ impl Syntax {
             return None;
         }
         let text = match self {
-            Self::Word => raw.bytes().all(is_word_byte).then_some(Cow::Borrowed(raw))?,
+            Self::Word => all_bytes(raw, is_word_byte).then_some(Cow::Borrowed(raw))?,
             Self::Pattern(pattern) => decode(raw, position).filter(|key| pattern.is_match(key))?,
         };
         Some(PlainKey { raw, text })
@@ -56,7 +56,7 @@ impl Syntax {
     /// For a key that JSON has already decoded, beyond dispute.
     pub fn accept<'a>(&self, raw: &'a str, text: Cow<'a, str>) -> Option<PlainKey<'a>> {
         let is_plain = match self {
-            Self::Word => raw.bytes().all(is_word_byte),
+            Self::Word => all_bytes(raw, is_word_byte),
             Self::Pattern(pattern) => {
                 pattern.is_match(&text) && text.trim() == text && !text.contains(char::is_control)
             }
@@ -66,7 +66,7 @@ impl Syntax {
 }
 
 fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_'
+    byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_')
 }
 
 /// Decodes a key, unless services are known to disagree on the result.
@@ -76,14 +76,17 @@ fn decode(raw: &str, position: Position) -> Option<Cow<'_, str>> {
         byte.is_some_and(|byte| is_word_byte(byte) || byte == b'.')
     });
     let plus_or_space = position == Position::Query && raw.contains('+');
-    if needless_escape || plus_or_space || raw.contains([';', '#']) {
+    if needless_escape || plus_or_space || !all_bytes(raw, |byte| (byte != b';') & (byte != b'#')) {
         return None;
     }
-    let text = percent_decode_str(raw).decode_utf8().ok()?;
+    let text =
+        if raw.contains('%') { percent_decode_str(raw).decode_utf8().ok()? } else { raw.into() };
     // A `%` that survives decoding is a bad escape, or one that a second decoder would read.
-    let ambiguous = text.contains(|c: char| c == '%' || c == '\\' || c.is_control())
-        || text.trim() != text
-        || text.split('/').any(|segment| matches!(segment, "" | "." | ".."));
+    let ambiguous =
+        !all_bytes(&text, |byte| (byte != b'%') & (byte != b'\\') & !byte.is_ascii_control())
+            || !text.is_ascii() && text.contains(char::is_control)
+            || text.trim() != text
+            || text.split('/').any(|segment| matches!(segment, "" | "." | ".."));
     (!ambiguous).then_some(text)
 }
 

@@ -1,9 +1,9 @@
-//! The one thread that writes a set: it swaps in new generations and runs the barrier.
+//! The one writer of a set: it swaps in new generations and runs the barrier.
 
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::build::{Built, build};
 use super::generation::Generation;
+use super::group::Question;
 use super::saved::{self, Saver};
 use super::schedule::{Need, Schedule};
 use super::{Lookup, Shared, export};
@@ -24,9 +25,10 @@ const IDLE_POLL: Duration = Duration::from_secs(1);
 /// When misses come in groups, a barrier waits this long for this many of them.
 const GATHER_TIME: Duration = Duration::from_millis(1);
 const GATHER_WAITERS: usize = 24;
+const PANICKED: &str = "bloomgate panicked; please report the message in its log";
 
 pub(super) enum Message {
-    Wait(Waiter),
+    Wait(Waiters),
     Scanned(Box<Result<Built>>),
     Rebuild,
     RebuildNow {
@@ -41,15 +43,21 @@ pub(super) enum Message {
     Stop,
 }
 
-pub(super) struct Waiter {
-    pub key: String,
-    pub denied_at: Moment,
-    pub reply: oneshot::Sender<Lookup>,
+pub(super) struct Waiters {
+    pub questions: Vec<Question>,
+    pub reply: oneshot::Sender<Vec<Lookup>>,
+}
+
+/// A scan that is due. Its result goes back as [`Message::Scanned`].
+pub(super) struct ScanOrder {
+    shared: Arc<Shared>,
+    may_resume: bool,
+    accept: bool,
 }
 
 pub(super) struct Follower {
     shared: Arc<Shared>,
-    mailbox: mpsc::Sender<Message>,
+    waiters: Vec<Waiters>,
     /// Belongs to the current generation. None once that is lost.
     cursor: Option<Box<dyn Cursor>>,
     /// The first changes after a scan may be of rows that it never saw.
@@ -66,22 +74,19 @@ pub(super) struct Follower {
     scanning_since: Option<Moment>,
     polled_at: Moment,
     last_batch: usize,
+    is_first_scan: bool,
 }
 
 impl Follower {
-    pub fn spawn(
-        shared: Arc<Shared>,
-        scribe: Option<Scribe>,
-    ) -> std::io::Result<mpsc::Sender<Message>> {
-        let (mailbox, inbox) = mpsc::channel();
-        let follower = Self {
+    pub fn new(shared: Arc<Shared>, scribe: Option<Scribe>) -> Self {
+        Self {
             schedule: Schedule::new(shared.settings.rebuild_every),
             saver: Saver::default(),
             scribe,
             records: Vec::new(),
             ordered: None,
             shared,
-            mailbox: mailbox.clone(),
+            waiters: Vec::new(),
             cursor: None,
             overlaps_scan: false,
             need: Need::Routine,
@@ -89,55 +94,71 @@ impl Follower {
             scanning_since: None,
             polled_at: Moment::NEVER,
             last_batch: 0,
-        };
-        thread::Builder::new().name("follower".into()).spawn(move || follower.run(&inbox))?;
-        Ok(mailbox)
-    }
-
-    fn run(mut self, inbox: &mpsc::Receiver<Message>) {
-        let mut waiters = Vec::new();
-        self.start_scan(true);
-        loop {
-            if self.next_scan().is_some_and(|due| due <= Moment::now()) {
-                self.start_scan(false);
-            }
-            let next_barrier = self.next_barrier(waiters.len());
-            let wake = self.next_scan().map_or(next_barrier, |due| due.min(next_barrier));
-            let first = inbox.recv_timeout(wake.since(Moment::now())).ok();
-            for message in first.into_iter().chain(inbox.try_iter()) {
-                match message {
-                    Message::Wait(waiter) => waiters.push(waiter),
-                    Message::Scanned(result) => self.finish_scan(*result),
-                    Message::Rebuild => self.rebuild_requested = true,
-                    Message::RebuildNow { accept } => {
-                        self.ordered = Some(accept || self.ordered == Some(true))
-                    }
-                    Message::Record(entries, reply) => self.records.push((entries, reply)),
-                    Message::StopWaitingForReplicas => {
-                        self.scribe.iter_mut().for_each(Scribe::stop_waiting_for_replicas)
-                    }
-                    Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
-                    Message::Missed => {}
-                    Message::Save(_done) => {
-                        self.exchange_writes();
-                        self.save(true);
-                    }
-                    Message::Stop => {
-                        self.exchange_writes();
-                        return;
-                    }
-                }
-            }
-            if self.next_barrier(waiters.len()) <= Moment::now() {
-                self.barrier(&mut waiters);
-                self.save(false);
-            }
+            is_first_scan: true,
         }
     }
 
+    /// When there is work even without a message.
+    pub fn wake_at(&self) -> Moment {
+        self.next_scan().map_or(self.next_barrier(), |due| due.min(self.next_barrier()))
+    }
+
+    /// Takes the messages, and then runs a barrier if one is due.
+    pub fn turn(&mut self, mut messages: impl Iterator<Item = Message>) -> ControlFlow<()> {
+        let work = || {
+            messages.try_for_each(|message| self.take(message))?;
+            if self.next_barrier() <= Moment::now() {
+                self.barrier();
+                self.save(false);
+            }
+            ControlFlow::Continue(())
+        };
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+            self.recover_from_panic();
+            ControlFlow::Continue(())
+        })
+    }
+
+    fn take(&mut self, message: Message) -> ControlFlow<()> {
+        match message {
+            Message::Wait(waiters) => self.waiters.push(waiters),
+            Message::Scanned(result) => self.finish_scan(*result),
+            Message::Rebuild => self.rebuild_requested = true,
+            Message::RebuildNow { accept } => {
+                self.ordered = Some(accept || self.ordered == Some(true))
+            }
+            Message::Record(entries, reply) => self.records.push((entries, reply)),
+            Message::StopWaitingForReplicas => {
+                self.scribe.iter_mut().for_each(Scribe::stop_waiting_for_replicas)
+            }
+            Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
+            Message::Missed => {}
+            Message::Save(_done) => {
+                self.exchange_writes();
+                self.save(true);
+            }
+            Message::Stop => {
+                self.exchange_writes();
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Nothing is known of what was left half done, so misses are forwarded until a new scan.
+    fn recover_from_panic(&mut self) {
+        if let Some(generation) = &*self.shared.current.load() {
+            generation.lost.store(true, Relaxed);
+        }
+        (self.cursor, self.need, self.polled_at) = (None, Need::Urgent, Moment::now());
+        self.schedule.record_loss(self.polled_at);
+        self.shared.busy_since.set(Moment::NEVER);
+        self.shared.health.lock().fell_behind(&self.shared.settings.name, PANICKED.into());
+    }
+
     /// A lone client never waits for company.
-    fn next_barrier(&self, waiters: usize) -> Moment {
-        match waiters {
+    fn next_barrier(&self) -> Moment {
+        match self.waiters.iter().map(|waiters| waiters.questions.len()).sum() {
             _ if !self.records.is_empty() => Moment::NEVER,
             0 => self.polled_at + IDLE_POLL,
             1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
@@ -152,19 +173,15 @@ impl Follower {
             .then(|| self.ordered.map_or(self.schedule.next_scan(need), |_| Moment::NEVER))
     }
 
-    /// On a thread of its own, so that the old generation goes on answering meanwhile.
-    fn start_scan(&mut self, may_resume: bool) {
-        self.scanning_since = Some(Moment::now());
-        self.rebuild_requested = false;
-        let accept = self.ordered.take() == Some(true);
-        let (shared, mailbox) = (self.shared.clone(), self.mailbox.clone());
-        let spawned = thread::Builder::new().name("scan".into()).spawn(move || {
-            let result = without_panic(|| next_filter(&shared, may_resume, accept));
-            mailbox.send(Message::Scanned(Box::new(result))).ok();
-        });
-        if let Err(error) = spawned {
-            self.finish_scan(Err(error.into()));
-        }
+    pub fn due_scan(&mut self) -> Option<ScanOrder> {
+        let now = Moment::now();
+        self.next_scan().filter(|due| *due <= now)?;
+        (self.scanning_since, self.rebuild_requested) = (Some(now), false);
+        Some(ScanOrder {
+            shared: self.shared.clone(),
+            may_resume: std::mem::take(&mut self.is_first_scan),
+            accept: self.ordered.take() == Some(true),
+        })
     }
 
     fn finish_scan(&mut self, result: Result<Built>) {
@@ -199,26 +216,31 @@ impl Follower {
     }
 
     /// One call to the source answers everyone who was waiting before it began.
-    fn barrier(&mut self, waiters: &mut Vec<Waiter>) {
-        waiters.retain(|waiter| !waiter.reply.is_closed());
-        (self.polled_at, self.last_batch) = (Moment::now(), waiters.len());
+    fn barrier(&mut self) {
+        let mut waiters = std::mem::take(&mut self.waiters);
+        waiters.retain(|waiters| !waiters.reply.is_closed());
+        let questions = waiters.iter().flat_map(|waiters| &waiters.questions);
+        let keys: Vec<&str> = questions.map(|question| question.key.as_str()).collect();
+        (self.polled_at, self.last_batch) = (Moment::now(), keys.len());
         let started = self.polled_at;
         self.shared.busy_since.set(started);
         let obstacle = self.exchange_writes();
         let generation = self.shared.current.load_full();
-        let keys: Vec<&str> = waiters.iter().map(|waiter| waiter.key.as_str()).collect();
         let progress = generation
             .as_ref()
             .and_then(|generation| self.catch_up(generation, &keys, started, obstacle));
         self.shared.busy_since.set(Moment::NEVER);
-        let Some(generation) = generation else { return waiters.clear() };
-        for Waiter { key, denied_at, reply } in waiters.drain(..) {
+        let Some(generation) = generation else { return };
+        let answer = |Question { key, denied_at }: &Question| {
             // Databases fold the case of ASCII as we do, but not of all other letters.
             let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
             let confirmed =
                 progress.is_some_and(|progress| progress == Progress::Current || is_comparable);
             // Tested here, as a probe vouches only for this generation and it may soon be replaced.
-            reply.send(generation.conclude(generation.test(&key, denied_at), confirmed)).ok();
+            generation.conclude(generation.test(key, *denied_at), confirmed)
+        };
+        for Waiters { questions, reply } in waiters {
+            reply.send(questions.iter().map(answer).collect()).ok();
         }
     }
 
@@ -305,6 +327,12 @@ impl Follower {
     }
 }
 
+impl ScanOrder {
+    pub fn run(self) -> Result<Built> {
+        without_panic(|| next_filter(&self.shared, self.may_resume, self.accept))
+    }
+}
+
 fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built> {
     let (settings, source, old) = (&shared.settings, &*shared.source, shared.current.load_full());
     if settings.is_export {
@@ -322,5 +350,5 @@ fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built>
 /// A bug in a source must end in forwarding and a new scan, not in a dead thread.
 fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Error::Lost("the source panicked".into()).into()))
+        .unwrap_or_else(|_| Err(Error::Lost(PANICKED.into()).into()))
 }

@@ -6,10 +6,12 @@ mod build;
 mod export;
 mod follower;
 mod generation;
+mod group;
 mod publish;
 mod saved;
 mod schedule;
 mod status;
+mod threads;
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,8 +28,9 @@ use crate::key::{Changes, Match};
 use crate::ledger::{Entry, Ledger, Redis, Scribe};
 use crate::source::Source;
 pub use build::build_filter;
-use follower::{Follower, Message, Waiter};
+use follower::{Follower, Message, Waiters};
 use generation::{Generation, Test};
+use group::{Groups, Lead, Question};
 pub use publish::Publication;
 use status::Health;
 pub use status::{ExportStatus, FilterStatus, SetStatus, State, Tally};
@@ -121,6 +124,7 @@ impl Proof {
 pub struct KeySet {
     shared: Arc<Shared>,
     follower: mpsc::Sender<Message>,
+    groups: Groups,
 }
 
 /// What requests and the follower both see.
@@ -141,6 +145,22 @@ struct Shared {
 impl KeySet {
     /// Returns at once; until the first scan ends, lookups say [`Lookup::NoFilter`].
     pub fn start(settings: Settings, source: Box<dyn Source>) -> anyhow::Result<Self> {
+        let (set, follower, inbox) = Self::at_rest(settings, source)?;
+        threads::spawn(follower, set.follower.clone(), inbox)?;
+        if set.is_published() {
+            let shared = Arc::downgrade(&set.shared);
+            std::thread::Builder::new()
+                .name("publish".into())
+                .spawn(move || publish::keep_published(&shared))?;
+        }
+        Ok(set)
+    }
+
+    /// The set, with the follower that someone must run, and that follower's messages.
+    fn at_rest(
+        settings: Settings,
+        source: Box<dyn Source>,
+    ) -> anyhow::Result<(Self, Follower, mpsc::Receiver<Message>)> {
         let open = |snapshot: &Snapshot| {
             Scribe::open(
                 settings.state_file("journal"),
@@ -161,13 +181,8 @@ impl KeySet {
             publication: ArcSwapOption::empty(),
             ledger: scribe.as_ref().map(Scribe::ledger).unwrap_or_default(),
         });
-        if shared.settings.publish {
-            let shared = Arc::downgrade(&shared);
-            std::thread::Builder::new()
-                .name("publish".into())
-                .spawn(move || publish::keep_published(&shared))?;
-        }
-        Ok(Self { follower: Follower::spawn(shared.clone(), scribe)?, shared })
+        let (follower, (mailbox, inbox)) = (Follower::new(shared.clone(), scribe), mpsc::channel());
+        Ok((Self { shared, follower: mailbox, groups: Groups::default() }, follower, inbox))
     }
 
     pub fn name(&self) -> &str {
@@ -193,7 +208,7 @@ impl KeySet {
         let settled = self.settle(key, denied_at, |generation| generation.is_current_after(moment));
         match settled.or_else(|| self.settle(key, denied_at, Generation::ask_witness)) {
             Some(lookup) => lookup,
-            None => Box::pin(self.ask_follower(key, denied_at)).await,
+            None => self.ask_follower(key, denied_at).await,
         }
     }
 
@@ -292,15 +307,27 @@ impl KeySet {
     }
 
     async fn ask_follower(&self, key: &str, denied_at: Moment) -> Lookup {
+        let (reply, answer) = oneshot::channel();
+        if let Some(lead) = self.groups.join(Question { key: key.into(), denied_at }, reply) {
+            Box::pin(self.ask_for_group(lead)).await;
+        }
+        answer.await.unwrap_or(Lookup::Stale)
+    }
+
+    async fn ask_for_group(&self, lead: Lead) {
+        let (questions, members) = lead.close().await;
         let (busy_since, started) = (self.shared.busy_since.get(), Moment::now());
         if busy_since != Moment::NEVER && started.since(busy_since) > BARRIER_TIMEOUT {
-            return Lookup::Stale;
+            return;
         }
-        let (reply, answer) = oneshot::channel();
-        self.follower.send(Message::Wait(Waiter { key: key.into(), denied_at, reply })).ok();
-        let answer = tokio::time::timeout(BARRIER_TIMEOUT, answer).await;
-        self.shared.tally.barrier_waits.observe(Moment::now().since(started));
-        answer.ok().and_then(Result::ok).unwrap_or(Lookup::Stale)
+        let (reply, answers) = oneshot::channel();
+        self.follower.send(Message::Wait(Waiters { questions, reply })).ok();
+        let answers = tokio::time::timeout(BARRIER_TIMEOUT, answers).await;
+        let waited = Moment::now().since(started);
+        members.iter().for_each(|_| self.shared.tally.barrier_waits.observe(waited));
+        for (member, answer) in members.into_iter().zip(answers.into_iter().flatten().flatten()) {
+            member.send(answer).ok();
+        }
     }
 }
 

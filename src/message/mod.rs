@@ -6,7 +6,7 @@ mod wire;
 use std::net::IpAddr;
 
 pub use httparse::Header;
-pub use json::{Members, json_values, pointer_steps};
+pub use json::Pointer;
 pub use wire::{Dialect, Wire};
 
 use crate::clock::Moment;

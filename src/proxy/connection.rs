@@ -1,10 +1,8 @@
 //! One HTTP/1 connection from a client, from its first byte to its close.
 
-use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::Cache;
@@ -16,10 +14,12 @@ use super::deadline::Deadline;
 use super::exchange::{Client, Ending, Incoming, Upload, exchange};
 use super::fast_lane::{self, MAX_HEADERS, Parsed};
 use super::inbox::Inbox;
+use super::roster::Seat;
 use super::worker::Worker;
 use super::{Peer, Site, Socket, http2, pingora_lane};
 use crate::clock::Moment;
 use crate::message::{Dialect, Request, Wire, has_connection_option};
+use crate::turn::let_others_catch_up;
 
 /// Answers to pipelined requests are sent together, up to this size.
 const MAX_BATCH_BYTES: usize = 64 * 1024;
@@ -75,7 +75,12 @@ pub(super) struct Connection {
     head_began: Option<Moment>,
 }
 
-pub(super) async fn serve(worker: &Arc<Worker>, socket: Socket, peer: Peer) -> io::Result<()> {
+pub(super) async fn serve(
+    worker: &Arc<Worker>,
+    socket: Socket,
+    peer: Peer,
+    seat: &Seat,
+) -> io::Result<()> {
     let outbox = Outbox {
         stream: socket,
         wire: Wire::default(),
@@ -89,11 +94,11 @@ pub(super) async fn serve(worker: &Arc<Worker>, socket: Socket, peer: Peer) -> i
         arrived: Moment::NEVER,
         head_began: None,
     };
-    connection.run(worker).await
+    connection.run(worker, seat).await
 }
 
 impl Connection {
-    async fn run(mut self, worker: &Arc<Worker>) -> io::Result<()> {
+    async fn run(mut self, worker: &Arc<Worker>, seat: &Seat) -> io::Result<()> {
         let mut sites = Cache::new(&worker.proxy.site);
         let mut may_send_more = false;
         while !self.outbox.wire.closing {
@@ -124,6 +129,7 @@ impl Connection {
                     };
                     self.outbox.wire.dialect = Dialect::Http11;
                     self.outbox.wire.closing = has_connection_option(headers, "close");
+                    seat.mark_busy()?;
                     let ending = exchange(worker, site, &incoming, &mut self.outbox).await?;
                     self.inbox.consume(length);
                     ending
@@ -133,9 +139,10 @@ impl Connection {
                     let socket =
                         tokio::io::join(io::Cursor::new(self.inbox.bytes).chain(reading), writing);
                     drop(sites);
-                    return Box::pin(http2::serve(worker, socket, self.peer)).await;
+                    return Box::pin(http2::serve(worker, socket, self.peer, seat)).await;
                 }
                 Parsed::Simple(_) | Parsed::Other => {
+                    seat.mark_busy()?;
                     self = Box::pin(pingora_lane::serve_one(worker, site, self)).await?;
                     may_send_more = self.outbox.wire.closing;
                     Ending::Forwarded
@@ -143,8 +150,7 @@ impl Connection {
             };
             self.head_began = None;
             match ending {
-                Ending::Answered if self.outbox.wire.bytes.len() < MAX_BATCH_BYTES => {}
-                Ending::Answered => self.outbox.flush().await?,
+                Ending::Answered => {}
                 // A pipelined request must see what the one before it wrote.
                 Ending::Forwarded => self.arrived = Moment::now(),
                 Ending::Upgraded(link) => {
@@ -152,6 +158,10 @@ impl Connection {
                     drop(sites);
                     return Box::pin(link.tunnel(&self.inbox.bytes, &mut self.outbox.stream)).await;
                 }
+            }
+            seat.mark_idle(self.arrived);
+            if self.outbox.wire.bytes.len() >= MAX_BATCH_BYTES {
+                self.outbox.flush().await?;
             }
         }
         self.close(may_send_more).await
@@ -189,31 +199,13 @@ impl Connection {
 
     /// Closing with unread input resets the connection, which can destroy the last response.
     async fn close(mut self, may_send_more: bool) -> io::Result<()> {
+        self.outbox.stream.expect_shutdown();
         self.outbox.flush().await?;
         let Outbox { stream, deadline, .. } = &mut self.outbox;
-        let lingers = may_send_more || !self.inbox.bytes.is_empty();
-        if lingers || self.peer.is_tls {
-            deadline.within(LINGER, stream.shutdown()).await?;
-        }
-        if lingers {
+        deadline.within(LINGER, stream.shutdown()).await?;
+        if may_send_more || !self.inbox.bytes.is_empty() {
             deadline.within(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await?;
         }
         Ok(())
     }
-}
-
-/// Goes to the back of the run queue, so that a worker's connections all read, then all decide,
-/// then all write. One barrier then serves them all, and each step's code stays in the cache.
-///
-/// Tokio's `yield_now` would also poll the operating system.
-async fn let_others_catch_up() {
-    let mut yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::header::{CONTENT_LENGTH, COOKIE, HOST};
@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::exchange::{Client, Incoming, Upload, exchange};
 use super::forward::MAX_RESPONSE_HEADERS;
+use super::roster::Seat;
 use super::worker::Worker;
 use super::{Peer, Site};
 use crate::clock::Moment;
@@ -30,6 +31,7 @@ pub(super) async fn serve(
     worker: &Arc<Worker>,
     socket: impl AsyncRead + AsyncWrite + Unpin,
     peer: Peer,
+    seat: &Seat,
 ) -> io::Result<()> {
     let Site { timeouts, limits, .. } = *worker.proxy.site();
     let mut options = h2::server::Builder::new();
@@ -53,13 +55,19 @@ pub(super) async fn serve(
                     respond.send_reset(h2::Reason::REFUSED_STREAM);
                     continue;
                 }
+                seat.mark_busy()?;
                 streams.push(serve_stream(worker, request, respond, peer, Moment::now()));
                 is_idle = false;
                 if worker.proxy.is_draining() && !std::mem::replace(&mut is_leaving, true) {
                     connection.graceful_shutdown();
                 }
             }
-            Some(()) = streams.next() => while futures_util::FutureExt::now_or_never(streams.next()).flatten().is_some() {},
+            Some(()) = streams.next() => {
+                while streams.next().now_or_never().flatten().is_some() {}
+                if streams.is_empty() {
+                    seat.mark_idle(Moment::now());
+                }
+            }
             _ = idle_check.tick() => {
                 if std::mem::replace(&mut is_idle, streams.is_empty()) {
                     break;

@@ -1,16 +1,18 @@
 //! Listening sockets: TCP or Unix.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
 
-use socket2::{Domain, SockAddr, Type};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use socket2::{Domain, SockAddr, SockRef, Type};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 
-use super::Socket;
+use super::socket::Accepted;
 
 const BACKLOG: i32 = 4096;
 
@@ -71,6 +73,7 @@ impl Listener {
             socket.set_reuse_address(true)?;
             // Accepted connections inherit this.
             socket.set_tcp_nodelay(true)?;
+            system::wait_for_requests(&socket).ok();
         }
         socket.bind(&local)?;
         socket.listen(BACKLOG)?;
@@ -96,54 +99,64 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A listener that is tied to the calling thread.
-pub enum Acceptor {
-    Tcp(TcpListener),
-    Unix(UnixListener),
-}
-
-pub(super) enum Accepted {
-    Tcp(TcpStream, IpAddr),
-    Unix(UnixStream),
-}
+/// A listener that is tied to the calling thread. Tokio tells the readiness only of a stream.
+pub(super) struct Acceptor(TcpStream);
 
 impl Acceptor {
     pub fn new(listener: &Listener) -> io::Result<Self> {
-        let socket = listener.0.try_clone()?;
-        Ok(match listener.address()? {
-            Address::Tcp(_) => Self::Tcp(TcpListener::from_std(socket.into())?),
-            Address::Unix(_) => Self::Unix(UnixListener::from_std(socket.into())?),
-        })
-    }
-
-    pub(super) async fn accept(&self) -> io::Result<Accepted> {
-        match self {
-            Self::Tcp(listener) => {
-                listener.accept().await.map(|(stream, peer)| Accepted::Tcp(stream, peer.ip()))
-            }
-            Self::Unix(listener) => {
-                listener.accept().await.map(|(stream, _)| Accepted::Unix(stream))
-            }
-        }
-    }
-}
-
-impl Accepted {
-    /// Moves the connection to the calling thread's event loop.
-    pub fn moved_here(self) -> io::Result<Self> {
-        Ok(match self {
-            Self::Tcp(stream, client) => {
-                Self::Tcp(TcpStream::from_std(stream.into_std()?)?, client)
-            }
-            Self::Unix(stream) => Self::Unix(UnixStream::from_std(stream.into_std()?)?),
-        })
+        TcpStream::from_std(listener.0.try_clone()?.into()).map(Self)
     }
 
     /// A Unix socket's client counts as local.
-    pub fn into_parts(self) -> (Socket, IpAddr) {
-        match self {
-            Self::Tcp(stream, client) => (Box::new(stream), client.to_canonical()),
-            Self::Unix(stream) => (Box::new(stream), Ipv4Addr::LOCALHOST.into()),
-        }
+    pub async fn accept(&self) -> io::Result<(Accepted, IpAddr)> {
+        tokio::task::coop::consume_budget().await;
+        let listener = SockRef::from(&self.0);
+        let accept = || {
+            // An `accept` that finds nobody has already built a socket, which costs far more than this.
+            match poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)?
+            {
+                0 => Err(io::ErrorKind::WouldBlock.into()),
+                _ => system::accept(&listener),
+            }
+        };
+        let (socket, peer) = self.0.async_io(Interest::READABLE, accept).await?;
+        let client = peer.as_socket().map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip());
+        Ok((Accepted::new(socket), client.to_canonical()))
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::io;
+
+    use nix::libc::{self, IPPROTO_TCP, SOCK_CLOEXEC, SOCK_NONBLOCK, TCP_DEFER_ACCEPT};
+    use nix::{setsockopt_impl, sockopt_impl};
+    use socket2::{SockAddr, Socket};
+
+    sockopt_impl!(DeferAccept, SetOnly, IPPROTO_TCP, TCP_DEFER_ACCEPT, bool);
+
+    /// Wakes us when a connection's request is there, or else after a second.
+    pub fn wait_for_requests(listener: &Socket) -> io::Result<()> {
+        Ok(nix::sys::socket::setsockopt(listener, DeferAccept, &true)?)
+    }
+
+    pub fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+        listener.accept4(SOCK_CLOEXEC | SOCK_NONBLOCK)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use std::io;
+
+    use socket2::{SockAddr, Socket};
+
+    pub fn wait_for_requests(_: &Socket) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+        let (socket, peer) = listener.accept()?;
+        socket.set_nonblocking(true).map(|()| (socket, peer))
     }
 }

@@ -17,6 +17,8 @@ mod link;
 mod listener;
 mod pacing;
 mod pingora_lane;
+mod roster;
+mod socket;
 mod status;
 mod upstream;
 mod worker;
@@ -27,13 +29,13 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use serde::Deserialize;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::counter::Counter;
 use crate::gate::Gate;
 pub use access_log::AccessLog;
 pub use forwarded::ForwardedHeaders;
-pub use listener::{Acceptor, Address, Listener};
+pub use listener::{Address, Listener};
+use socket::Socket;
 pub use status::ProxyStatus;
 use status::WorkerCounts;
 pub use upstream::{Origin, UpstreamSettings, Upstreams};
@@ -132,27 +134,6 @@ impl Proxy {
 
     pub fn is_draining(&self) -> bool {
         self.draining.load(Relaxed)
-    }
-}
-
-/// A client's connection, of whatever kind.
-type Socket = Box<dyn Duplex>;
-
-trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {
-    fn reset_on_drop(&self) {}
-}
-
-impl Duplex for tokio::net::TcpStream {
-    fn reset_on_drop(&self) {
-        self.set_zero_linger().ok();
-    }
-}
-
-impl Duplex for tokio::net::UnixStream {}
-
-impl Duplex for tokio_rustls::server::TlsStream<Socket> {
-    fn reset_on_drop(&self) {
-        self.get_ref().0.reset_on_drop();
     }
 }
 

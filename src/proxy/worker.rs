@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
-use tokio::task::JoinHandle;
+use tokio::task::{AbortHandle, JoinHandle};
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
-use super::listener::{Accepted, Acceptor, Listener};
+use super::listener::{Acceptor, Listener};
 use super::pacing::Pacing;
+use super::roster::{Roster, Seat};
+use super::socket::{Accepted, Socket};
 use super::status::{Open, WorkerCounts};
 use super::{Peer, Proxy, Site, connection};
 use crate::clock::Moment;
@@ -37,20 +39,23 @@ impl Worker {
         Open(&self.counts().requests)
     }
 
-    fn adopt(self: Arc<Self>, accepted: Accepted, is_tls: bool) {
-        self.counts().connections.begun.increment();
-        self.runtime.clone().spawn(async move {
-            let _open = Open(&self.counts().connections);
+    fn adopt(self: Arc<Self>, accepted: Accepted, peer: Peer, seat: Arc<Seat>) -> AbortHandle {
+        let (open, runtime) = (OpenConnection::new(self.clone()), self.runtime.clone());
+        let task = runtime.spawn(async move {
+            let _open = open;
             // A client that fails or leaves is nothing to report.
-            self.serve(accepted, is_tls).await.ok();
+            self.serve(Box::new(accepted), peer, &seat).await.ok();
         });
+        task.abort_handle()
     }
 
-    async fn serve(self: &Arc<Self>, accepted: Accepted, is_tls: bool) -> io::Result<()> {
-        let (mut socket, address) =
-            if self.index == ACCEPTING_WORKER { accepted } else { accepted.moved_here()? }
-                .into_parts();
-        if is_tls {
+    async fn serve(
+        self: &Arc<Self>,
+        mut socket: Socket,
+        peer: Peer,
+        seat: &Seat,
+    ) -> io::Result<()> {
+        if peer.is_tls {
             let Site { tls: Some(ref config), timeouts, .. } = *self.proxy.site() else {
                 return Ok(());
             };
@@ -63,7 +68,23 @@ impl Worker {
             );
         }
         // Boxed, or spawning would copy its large state several times.
-        Box::pin(connection::serve(self, socket, Peer { address, is_tls })).await
+        Box::pin(connection::serve(self, socket, peer, seat)).await
+    }
+}
+
+/// Counts a connection, even if its task is ended before it has begun.
+struct OpenConnection(Arc<Worker>);
+
+impl OpenConnection {
+    fn new(worker: Arc<Worker>) -> Self {
+        worker.counts().connections.begun.increment();
+        Self(worker)
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        drop(Open(&self.0.counts().connections));
     }
 }
 
@@ -71,6 +92,7 @@ pub struct Workers {
     proxy: Arc<Proxy>,
     all: Arc<[Arc<Worker>]>,
     acceptors: Vec<JoinHandle<()>>,
+    roster: Arc<Mutex<Roster>>,
 }
 
 impl Workers {
@@ -94,7 +116,7 @@ impl Workers {
             Ok(Arc::new(worker))
         };
         let all = (0..proxy.counts.len()).map(start).collect::<io::Result<_>>()?;
-        Ok(Self { proxy, all, acceptors: Vec::new() })
+        Ok(Self { proxy, all, acceptors: Vec::new(), roster: Arc::default() })
     }
 
     pub fn listen(&mut self, listener: &Listener, is_tls: bool) -> io::Result<()> {
@@ -103,6 +125,7 @@ impl Workers {
         self.acceptors.push(runtime.spawn(accept(
             Acceptor::new(listener)?,
             self.all.clone(),
+            self.roster.clone(),
             is_tls,
         )));
         Ok(())
@@ -137,7 +160,15 @@ impl Workers {
 }
 
 /// Deals connections out in turn, which spreads them more evenly than the kernel would.
-async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>, is_tls: bool) {
+async fn accept(
+    acceptor: Acceptor,
+    workers: Arc<[Arc<Worker>]>,
+    roster: Arc<Mutex<Roster>>,
+    is_tls: bool,
+) {
+    // Each client may need a second descriptor, for its connection to the service.
+    let affordable =
+        rlimit::Resource::NOFILE.get_soft().map_or(u64::MAX, |descriptors| descriptors / 5 * 2);
     let mut warned_at: Option<Instant> = None;
     let mut complain = |cause: &dyn std::fmt::Display| {
         if warned_at.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
@@ -147,10 +178,17 @@ async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>, is_tls: bool) {
     };
     for worker in workers.iter().cycle() {
         match acceptor.accept().await {
-            Ok(accepted) => {
+            Ok((accepted, address)) => {
                 let open = worker.proxy.total(|counts| counts.connections.open());
-                if open < worker.proxy.site.load().limits.connections as u64 {
-                    worker.clone().adopt(accepted, is_tls);
+                let limit = affordable.min(worker.proxy.site.load().limits.connections as u64);
+                let mut roster = roster.lock();
+                if open < limit || roster.evict_one(Moment::now()) {
+                    let seat = Seat::new();
+                    let task =
+                        worker.clone().adopt(accepted, Peer { address, is_tls }, seat.clone());
+                    roster.add(seat, task);
+                } else if limit == affordable {
+                    complain(&"the limit on open files allows no more");
                 } else {
                     complain(&"limits.connections is reached");
                 }
@@ -159,6 +197,7 @@ async fn accept(acceptor: Acceptor, workers: Arc<[Arc<Worker>]>, is_tls: bool) {
             // Out of file descriptors, most likely. The kernel queues connections meanwhile.
             Err(error) => {
                 complain(&error);
+                roster.lock().evict_one(Moment::now());
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }

@@ -3,16 +3,15 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use crate::key::{PlainKey, Position, Syntax};
-use crate::message::{Members, Request, pointer_steps};
+use crate::message::{Pointer, Request};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BodyKey {
     /// A JSON pointer, such as `/username`.
-    Json(String),
+    Json(Pointer),
     /// The name of a form's field.
     Form(String),
 }
@@ -28,13 +27,7 @@ impl BodyKey {
         };
         match self {
             Self::Json(pointer) if has_type("application/json") => {
-                let whole: &RawValue = serde_json::from_str(body).ok()?;
-                let value = pointer_steps(pointer).try_fold(whole, |value, step| {
-                    match &serde_json::from_str::<Members>(value.get()).ok()?.0[..] {
-                        [(name, value)] if *name == step => Some(*value),
-                        _ => None,
-                    }
-                })?;
+                let value = pointer.only_value(body)?;
                 let raw = value.get().strip_prefix('"')?.strip_suffix('"')?;
                 let text: Cow<str> = if raw.contains('\\') {
                     serde_json::from_str::<String>(value.get()).ok()?.into()

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Pattern;
 use crate::compression::decompressed;
-use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Request, is_safe_method, json_values};
+use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Pointer, Request, is_safe_method};
 
 const MAX_KEYS_PER_WRITE: usize = 10_000;
 
@@ -19,9 +19,9 @@ pub enum Place {
     #[serde(skip)]
     Path,
     Query(String),
-    Json(String),
+    Json(Pointer),
     Form(String),
-    ResponseJson(String),
+    ResponseJson(Pointer),
     /// The response's `Location`, whose path has this pattern.
     Location(String),
 }
@@ -69,9 +69,6 @@ impl WriteRule {
         match &place {
             Some(_) if is_harmless => return Err("a harmless request has no key".into()),
             None if !is_harmless => return Err("say where the new key is, with {key} in the path or with `key:`, or add `harmless: true`".into()),
-            Some(Place::Json(pointer) | Place::ResponseJson(pointer)) if !pointer.starts_with('/') => {
-                return Err(format!("write the field as a JSON pointer: /{pointer}"));
-            }
             Some(Place::Location(pattern)) => drop(pattern.parse::<Pattern>()?),
             _ => {}
         }
@@ -200,8 +197,12 @@ fn decodings(raw: &str) -> [String; 3] {
     [percent_decode_str(&once).decode_utf8_lossy().into(), once, raw.into()]
 }
 
-fn strings(json: &[u8], pointer: &str) -> Option<Vec<String>> {
-    json_values(json, pointer).ok()?.into_iter().collect()
+fn strings(json: &[u8], pointer: &Pointer) -> Option<Vec<String>> {
+    let mut values = Vec::new();
+    pointer
+        .find(str::from_utf8(json).ok()?, |value| values.push(value.map(Cow::into_owned)))
+        .ok()?;
+    values.into_iter().collect()
 }
 
 /// Every value of the field, also as a service that splits on `;` would read them.
@@ -247,7 +248,12 @@ mod tests {
         let rule =
             |method, path, place, harmless| WriteRule::new(method, path, place, harmless).unwrap();
         let rules = WriteRules(vec![
-            rule(Some("post"), "/users", Some(Place::Json("/user/name".into())), false),
+            rule(
+                Some("post"),
+                "/users",
+                Some(Place::Json("/user/name".to_owned().try_into().unwrap())),
+                false,
+            ),
             rule(Some("POST"), "/users", Some(Place::Form("name".into())), false),
             rule(Some("PUT"), "/{team}/users/{key}", None, false),
             rule(Some("GET"), "/claim?name={key}", None, false),

@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tracing::{error, info};
 
 use crate::admin;
 use crate::config::Config;
-use crate::proxy::{Acceptor, Address, Proxy, Workers};
+use crate::proxy::{Address, Proxy, Workers};
 pub use handover::Sockets;
 use site::build_site;
 
@@ -51,9 +52,14 @@ impl Server {
         let mut workers = Workers::start(proxy.clone())?;
         listeners.iter().try_for_each(|(listener, is_tls)| workers.listen(listener, *is_tls))?;
         let router = admin::router(proxy.clone(), &admin);
-        let admin_task = match Acceptor::new(&admin_listener)? {
-            Acceptor::Tcp(listener) => tokio::spawn(axum::serve(listener, router).into_future()),
-            Acceptor::Unix(listener) => tokio::spawn(axum::serve(listener, router).into_future()),
+        let socket = admin_listener.duplicate()?;
+        let admin_task = match admin {
+            Address::Tcp(_) => tokio::spawn(
+                axum::serve(TcpListener::from_std(socket.into())?, router).into_future(),
+            ),
+            Address::Unix(_) => tokio::spawn(
+                axum::serve(UnixListener::from_std(socket.into())?, router).into_future(),
+            ),
         };
         Ok(Self { proxy, addresses, admin, config: Arc::new(config), workers, sockets, admin_task })
     }

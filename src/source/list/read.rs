@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::table;
 use crate::compression::decompressed;
-use crate::message::json_values;
+use crate::key::all_bytes;
+use crate::message::Pointer;
 
 /// Of a line, and of a table's cell.
 pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
@@ -59,7 +60,9 @@ impl Reading {
                     .column
                     .as_deref()
                     .context("this is JSON Lines; name the field with the keys as `column`")?;
-                for_each_line(input, |line| read_json(line, field, sink))
+                let pointer = format!("/{}", field.strip_prefix('/').unwrap_or(field));
+                let pointer = Pointer::try_from(pointer).map_err(anyhow::Error::msg)?;
+                for_each_line(input, |line| read_json(line, field, &pointer, sink))
             }
         }
     }
@@ -116,7 +119,7 @@ fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
     let is_odd = |byte: u8| {
         (byte < b' ') | (byte == b',') | (byte == b';') | (byte == b'|') | (byte == b'"')
     };
-    if line.bytes().fold(false, |any, byte| any | is_odd(byte)) {
+    if !all_bytes(line, |byte| !is_odd(byte)) {
         let cells =
             check_key(line)?.split([',', ';', '\t', '|']).map(|cell| cell.trim().trim_matches('"'));
         cells.filter(|cell| !cell.is_empty() && *cell != line).for_each(&mut *sink);
@@ -126,8 +129,8 @@ fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
 }
 
 pub(super) fn check_key(key: &str) -> Result<&str> {
-    let has_control = key.bytes().fold(false, |any, byte| any | (byte < b' ' && byte != b'\t'));
-    ensure!(!has_control, "a key contains a line break or a control character");
+    let is_printable = all_bytes(key, |byte| (byte >= b' ') | (byte == b'\t'));
+    ensure!(is_printable, "a key contains a line break or a control character");
     Ok(key)
 }
 
@@ -135,17 +138,18 @@ pub(super) fn not_utf8() -> anyhow::Error {
     anyhow!("this is not UTF-8; save the file in that encoding")
 }
 
-fn read_json(line: &str, field: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
-    let pointer = if field.starts_with('/') { field.into() } else { format!("/{field}") };
-    let values = json_values(line.as_bytes(), &pointer)
-        .map_err(|error| anyhow!("this is not a JSON object with a key in {field:?}: {error}"))?;
-    ensure!(!values.is_empty(), "there is no field {field:?}");
-    values
-        .iter()
-        .flatten()
-        .map(|key| key.trim())
-        .filter(|key| !key.is_empty())
-        .try_for_each(|key| check_key(key).map(&mut *sink))
+fn read_json(line: &str, field: &str, pointer: &Pointer, sink: &mut dyn FnMut(&str)) -> Result<()> {
+    let (mut has_field, mut checked) = (false, Ok(()));
+    let found = pointer.find(line, |value| {
+        has_field = true;
+        let key = value.as_deref().unwrap_or_default().trim();
+        if !key.is_empty() && checked.is_ok() {
+            checked = check_key(key).map(&mut *sink);
+        }
+    });
+    found.map_err(|error| anyhow!("this is not a JSON object with a key in {field:?}: {error}"))?;
+    ensure!(has_field, "there is no field {field:?}");
+    checked
 }
 
 /// Passes each line that is not blank, trimmed. A line ends at LF, CRLF or CR.

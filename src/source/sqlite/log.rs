@@ -6,7 +6,7 @@ use regex::Regex;
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::scan::with_key;
+use super::value::with_key;
 use crate::source::selection::quote;
 use crate::source::{Change, Column, Error, LOG_ROWS_KEPT, Result};
 

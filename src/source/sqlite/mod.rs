@@ -6,6 +6,8 @@ mod log;
 mod probe;
 mod raw;
 mod scan;
+mod shortcut;
+mod value;
 mod watch;
 
 use std::path::PathBuf;

@@ -4,17 +4,17 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
-use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Rows, params_from_iter};
 
 use super::database::Database;
-use super::raw;
+use super::value::{Saved, with_key};
+use super::{raw, shortcut};
 use crate::key::StoredKey;
 use crate::source::selection::quote;
-use crate::source::{Column, Error, Result, Selection, text_of_blob};
+use crate::source::{Column, Error, Result, Selection};
 
 const TRANSACTION_TIME: Duration = Duration::from_millis(5);
-const ROWS_BETWEEN_CLOCK_READS: u32 = 256;
+const KEYS_BETWEEN_CLOCK_READS: usize = 256;
 
 /// With these, the keys could change while the database does not.
 const UNSTEADY_FUNCTIONS: [&str; 12] = [
@@ -53,6 +53,7 @@ impl Plan {
         let connection = &mut database.connection;
         match selection {
             Selection::Columns(columns) => {
+                shortcut::install(connection)?;
                 columns.iter().map(|column| Self::for_column(connection, column)).collect()
             }
             Selection::Query(query) => Ok(vec![Self::for_query(connection, query)?]),
@@ -105,12 +106,14 @@ impl Plan {
             let select = |condition: &str| {
                 format!("SELECT {columns} FROM {table} WHERE {order} {condition} ORDER BY {order}")
             };
-            if uses_index(connection, &select("> ?1")) {
-                let pieces = Pieces {
-                    first: select("IS NOT NULL"),
-                    ties: select("= ?1"),
-                    next: select("> ?1"),
-                };
+            let in_bulk =
+                |range: &str| select(&format!("{range} AND {}({key})", shortcut::CONDITION));
+            let pieces = Pieces {
+                first: in_bulk("IS NOT NULL"),
+                ties: select("= ?1"),
+                next: in_bulk("> ?1"),
+            };
+            if uses_index(connection, &pieces.next) {
                 return Ok(Self { pieces: Some(pieces), gapless, ..whole });
             }
         }
@@ -207,53 +210,27 @@ struct Position {
     order: Saved,
 }
 
-/// A value that outlives its row. Unlike rusqlite's `Value`, it keeps text that is not UTF-8.
-#[derive(PartialEq)]
-enum Saved {
-    Plain(ValueRef<'static>),
-    Text(Vec<u8>),
-    Blob(Vec<u8>),
-}
-
-impl Saved {
-    fn new(value: ValueRef) -> Self {
-        match value {
-            ValueRef::Null => Self::Plain(ValueRef::Null),
-            ValueRef::Integer(number) => Self::Plain(ValueRef::Integer(number)),
-            ValueRef::Real(number) => Self::Plain(ValueRef::Real(number)),
-            ValueRef::Text(bytes) => Self::Text(bytes.into()),
-            ValueRef::Blob(bytes) => Self::Blob(bytes.into()),
-        }
-    }
-
-    fn bind(&self) -> ValueRef<'_> {
-        match self {
-            Self::Plain(value) => *value,
-            Self::Text(bytes) => ValueRef::Text(bytes),
-            Self::Blob(bytes) => ValueRef::Blob(bytes),
-        }
-    }
-}
-
 /// Reads until the deadline, and says where it stopped if that was before the end.
 fn read_piece(
     mut rows: Rows,
     deadline: Option<Instant>,
     sink: &mut dyn FnMut(StoredKey),
 ) -> Result<Option<Position>> {
-    let mut count = 0u32;
+    shortcut::clear();
+    let mut count = 0;
     while let Some(row) = rows.next()? {
         let key = row.get_ref(0)?;
+        count += 1 + shortcut::drain(sink)?;
         with_key(key, &mut *sink)?;
-        count = count.wrapping_add(1);
-        if count.is_multiple_of(ROWS_BETWEEN_CLOCK_READS)
-            && deadline.is_some_and(|end| Instant::now() > end)
-        {
-            let order = row.get_ref(row.as_ref().column_count() - 1)?;
-            return Ok(Some(Position { key: Saved::new(key), order: Saved::new(order) }));
+        if count >= KEYS_BETWEEN_CLOCK_READS {
+            if deadline.is_some_and(|end| Instant::now() > end) {
+                let order = row.get_ref(row.as_ref().column_count() - 1)?;
+                return Ok(Some(Position { key: Saved::new(key), order: Saved::new(order) }));
+            }
+            count = 0;
         }
     }
-    Ok(None)
+    shortcut::drain(sink).map(|_| None)
 }
 
 /// The next piece starts after every row that sorts like the last one, so those are read now.
@@ -266,21 +243,6 @@ fn read_ties(mut rows: Rows, last: &Position, sink: &mut dyn FnMut(StoredKey)) -
         } else {
             with_key(key, &mut *sink)?;
         }
-    }
-    Ok(())
-}
-
-/// Passes a stored value on as a key. NULL is none.
-pub(super) fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<()> {
-    match value {
-        ValueRef::Null => {}
-        ValueRef::Integer(number) => take(StoredKey::Number(itoa::Buffer::new().format(number))),
-        ValueRef::Real(number) => take(StoredKey::Number(&number.to_string())),
-        ValueRef::Text(bytes) => match str::from_utf8(bytes) {
-            Ok(text) => take(StoredKey::Text(text)),
-            Err(_) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
-        },
-        ValueRef::Blob(bytes) => take(StoredKey::Text(text_of_blob(bytes)?)),
     }
     Ok(())
 }

@@ -104,7 +104,8 @@ impl Watch {
 
     /// Nothing, if the file was replaced. In WAL mode, it is no newer than what any later read sees.
     pub fn stamp_now(&self) -> Option<Stamp> {
-        self.stamp(&mut self.state.lock(), true)
+        let state = &mut *self.state.lock();
+        Some(Stamp { file: self.file(state, true)?, journal: self.journal(&state.database)? })
     }
 
     /// From now on, "unchanged" means since this stamp.
@@ -119,11 +120,15 @@ impl Watch {
 
     fn has_accepted_stamp(&self, inspect: bool) -> bool {
         let state = &mut *self.state.lock();
-        self.stamp(state, inspect).is_some_and(|stamp| Some(stamp) == state.accepted)
+        // The journal comes first: on a busy database it differs, and is the cheaper to read.
+        state.accepted.is_some_and(|accepted| {
+            self.journal(&state.database) == Some(accepted.journal)
+                && self.file(state, inspect) == Some(accepted.file)
+        })
     }
 
-    /// Nothing, if the path no longer leads to the files and the journal mode that we opened.
-    fn stamp(&self, state: &mut State, inspect: bool) -> Option<Stamp> {
+    /// Nothing, if the path no longer leads to the files that we opened.
+    fn file(&self, state: &mut State, inspect: bool) -> Option<FileState> {
         if state.tripwire.is_tripped() || inspect {
             let still = |path: &Path, opened: &FileState| {
                 FileState::of(path).ok().filter(|file| file.is_same_file(opened))
@@ -132,9 +137,10 @@ impl Watch {
                 self.wal_index.as_ref().is_none_or(|(path, mapped)| still(path, mapped).is_some());
             state.file = still(&self.path, &state.database.file).filter(|_| has_index);
         }
-        Some(Stamp { file: state.file?, journal: self.journal(&state.database)? })
+        state.file
     }
 
+    /// Nothing, if the journal mode is not the one that we found.
     fn journal(&self, database: &Database) -> Option<Journal> {
         match self.is_wal() {
             true => raw::wal_header(&database.connection).map(Journal::Wal),

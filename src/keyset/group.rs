@@ -1,0 +1,47 @@
+//! The misses that one thread has for the follower. They travel together, since waking another
+//! thread costs more than looking a key up.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use tokio::sync::oneshot;
+
+use super::Lookup;
+use crate::clock::Moment;
+use crate::turn::let_others_catch_up;
+
+pub(super) struct Question {
+    pub key: String,
+    pub denied_at: Moment,
+}
+
+type Members = Vec<(Question, oneshot::Sender<Lookup>)>;
+
+/// Each thread's group that is still taking members.
+#[derive(Default)]
+pub(super) struct Groups(ThreadLocal<Mutex<Weak<Mutex<Members>>>>);
+
+/// Held by a group's first member. If that is dropped, so are the others' replies.
+pub(super) struct Lead(Arc<Mutex<Members>>);
+
+impl Groups {
+    pub fn join(&self, question: Question, reply: oneshot::Sender<Lookup>) -> Option<Lead> {
+        let mut open = self.0.get_or_default().lock();
+        if let Some(members) = open.upgrade() {
+            members.lock().push((question, reply));
+            return None;
+        }
+        let members = Arc::new(Mutex::new(vec![(question, reply)]));
+        *open = Arc::downgrade(&members);
+        Some(Lead(members))
+    }
+}
+
+impl Lead {
+    /// Whoever comes later starts a new group, and so gets a later barrier.
+    pub async fn close(self) -> (Vec<Question>, Vec<oneshot::Sender<Lookup>>) {
+        let_others_catch_up().await;
+        Arc::into_inner(self.0).into_iter().flat_map(Mutex::into_inner).unzip()
+    }
+}
