@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+
+use crate::sync::AtomicU64;
 
 /// Nanoseconds since this process first read the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +19,10 @@ impl Moment {
     pub const NEVER: Self = Self(0);
 
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(now) = virtual_time::read() {
+            return now;
+        }
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Self(1) + START.elapsed()
     }
@@ -123,5 +129,37 @@ impl Sub<Duration> for Time {
 
     fn sub(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(milliseconds(duration)).max(0))
+    }
+}
+
+/// Once a test has started it, this is what [`Moment::now`] reads on that thread.
+#[cfg(test)]
+pub(crate) mod virtual_time {
+    use std::cell::Cell;
+    use std::time::Duration;
+
+    use super::Moment;
+
+    thread_local! {
+        static NOW: Cell<Option<Moment>> = const { Cell::new(None) };
+        static TICKS: Cell<bool> = const { Cell::new(true) };
+    }
+
+    pub fn start() {
+        NOW.set(Some(Moment::NEVER + Duration::from_secs(1)));
+    }
+
+    pub fn advance(by: Duration) {
+        NOW.set(NOW.get().map(|now| now + by));
+    }
+
+    /// Whether each reading is later than the last. A real clock does not promise that.
+    pub fn set_ticking(ticks: bool) {
+        TICKS.set(ticks);
+    }
+
+    pub(super) fn read() -> Option<Moment> {
+        advance(Duration::from_nanos(TICKS.get().into()));
+        NOW.get()
     }
 }

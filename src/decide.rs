@@ -1,13 +1,12 @@
 //! The decision: facts in, a verdict and its reason out. No I/O, no clock.
 
 use crate::absent::{Standing, Template};
-use crate::keyset::Lookup;
+use crate::keyset::{Lookup, Proof};
 use crate::route::{Mode, Oddity};
 
 /// What is known about one request.
 #[derive(Clone, Copy, Debug)]
 pub enum Facts<'a> {
-    NoRoute,
     Paused,
     NoSet,
     /// A confirmed miss, but the request asks for a 304.
@@ -23,7 +22,7 @@ pub enum Facts<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Decision<'a> {
-    Absent(&'a Template),
+    Absent(&'a Template, Proof),
     Forward(Reason),
 }
 
@@ -137,7 +136,7 @@ impl Reason {
 impl Decision<'_> {
     pub fn reason(self) -> Reason {
         match self {
-            Self::Absent(_) => Reason::Missing,
+            Self::Absent(..) => Reason::Missing,
             Self::Forward(reason) => reason,
         }
     }
@@ -145,7 +144,6 @@ impl Decision<'_> {
 
 pub fn decide(facts: Facts) -> Decision {
     Decision::Forward(match facts {
-        Facts::NoRoute => Reason::NoRoute,
         Facts::Paused => Reason::Paused,
         Facts::NoSet => Reason::NoSet,
         Facts::Conditional => Reason::UnknownHeader,
@@ -166,8 +164,8 @@ pub fn decide(facts: Facts) -> Decision {
             (_, Some(Standing::RefusedClient), _) => Reason::RefusedClient,
             (_, Some(Standing::AuditDue), _) => Reason::Audit,
             (_, Some(Standing::Ready(_)), Mode::Observe) => Reason::Observe,
-            (Lookup::Missing(_), Some(Standing::Ready(template)), Mode::Enforce) => {
-                return Decision::Absent(template);
+            (Lookup::Missing(proof), Some(Standing::Ready(template)), Mode::Enforce) => {
+                return Decision::Absent(template, proof);
             }
         },
     })
@@ -176,7 +174,6 @@ pub fn decide(facts: Facts) -> Decision {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::keyset::Proof;
 
     #[test]
     fn exactly_one_combination_of_facts_is_answered() {
@@ -201,7 +198,7 @@ mod tests {
         for lookup in lookups {
             for standing in standings.map(Some).into_iter().chain([None]) {
                 for mode in [Mode::Enforce, Mode::Observe] {
-                    if let Decision::Absent(_) = decide(Facts::Plain { lookup, standing, mode }) {
+                    if let Decision::Absent(..) = decide(Facts::Plain { lookup, standing, mode }) {
                         answered.push((lookup, standing, mode));
                     }
                 }

@@ -6,16 +6,19 @@
 //!
 //! | Modules | Job |
 //! |---|---|
+//! | `sync` | atomics that the model check can replace |
 //! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`], [`turn`] | time, counts, certificates, files and tasks |
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
-//! | [`keyfilter`] | a filter of folded keys, and its file format |
+//! | [`keyfilter`], [`traffic`] | a filter of folded keys, and its file format; who misses what |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
 //! | [`ledger`] | the writes since an export: journal and Redis |
 //! | [`absent`], [`cache`], [`keyset`] | the learned answer and its audit; stored responses; a current filter and its barrier |
 //! | [`decide`] | facts in, decision and reason out |
 //! | [`gate`] | the steps of one request |
-//! | [`proxy`], [`admin`], [`config`] | connections; the operator's listener; the YAML file |
-//! | [`server`], [`cli`] | wiring and signals; the commands |
+//! | [`proxy`] | connections from clients, and to the service |
+//! | [`admin`], [`config`] | the operator's listener; the YAML file |
+//! | [`server`] | wiring and signals |
+//! | [`cli`] | the commands |
 
 pub mod absent;
 pub mod admin;
@@ -36,7 +39,11 @@ pub mod message;
 pub mod proxy;
 pub mod route;
 pub mod server;
+#[cfg(test)]
+mod simulation;
 pub mod source;
 pub mod state;
+mod sync;
 pub mod tls;
+pub mod traffic;
 pub mod turn;

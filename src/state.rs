@@ -11,11 +11,25 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// A temporary file beside `path`.
+/// A temporary file beside `path`. Removes the drafts that killed processes have left there.
 pub fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    const PREFIX: &str = ".bloomgate-draft-";
     let folder = std::path::absolute(path)?.with_file_name("");
     create_folder(&folder)?;
-    NamedTempFile::new_in(folder)
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        // A draft is locked before anything is written to it.
+        let is_abandoned = |file: File| {
+            file.metadata().is_ok_and(|file| file.len() > 0) && file.try_lock().is_ok()
+        };
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && File::open(entry.path()).is_ok_and(is_abandoned)
+        {
+            std::fs::remove_file(entry.path()).ok();
+        }
+    }
+    let draft = NamedTempFile::with_prefix_in(PREFIX, folder)?;
+    draft.as_file().lock().ok();
+    Ok(draft)
 }
 
 /// On disk under its name when this returns.

@@ -3,6 +3,10 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
+// So that a simulation can be repeated.
+#[cfg(test)]
+use foldhash::quality::FixedState as RandomState;
+#[cfg(not(test))]
 use foldhash::quality::RandomState;
 
 use crate::key::{FoldBuffer, Match, Shape};

@@ -20,7 +20,8 @@ const MAX_REFUSED_CLIENTS: usize = 4096;
 const REFUSAL_LASTS: Duration = Duration::from_secs(300);
 /// Misses that the service must confirm in a row before a suspended route answers again.
 const CLEAN_RUN: u32 = 1000;
-/// A variant that finds this many missing keys and has no absent answer serves a catch-all page.
+/// Once variants without an absent answer have found this many missing keys, such variants are
+/// taken to serve a catch-all page.
 const CATCH_ALL_AFTER: u32 = 3;
 
 #[derive(Clone, Debug)]
@@ -74,6 +75,9 @@ pub struct Learner {
     variants: HashMap<Box<[u8]>, Variant>,
     exceptions: HashSet<u64>,
     refused_until: HashMap<u64, Moment>,
+    /// A key that the service has could not be listed, so a suspension never ends.
+    lost_exception: bool,
+    found_without_answer: u32,
     suspension: Option<Suspension>,
     auditor: Auditor,
     last_obstacle: Option<String>,
@@ -82,7 +86,6 @@ pub struct Learner {
 #[derive(Default)]
 struct Variant {
     templates: Vec<Evidence>,
-    found: u32,
     observed_at: Moment,
 }
 
@@ -134,6 +137,8 @@ impl Learner {
             variants: HashMap::default(),
             exceptions: HashSet::default(),
             refused_until: HashMap::default(),
+            lost_exception: false,
+            found_without_answer: 0,
             suspension: None,
             auditor: Auditor::new(),
             last_obstacle: None,
@@ -185,16 +190,19 @@ impl Learner {
         let found = match status {
             _ if contradicted && self.settings.absent_is_success() => !self.settings.denies(status),
             _ if is_absent_status => false,
-            200..300 => !self.is_catch_all(case, seen.now),
+            200..300 => !self.is_catch_all(case),
             300..400 => contradicted,
             _ => false,
         };
-        let hints_at_key =
-            matches!(status, 300..=399 | 401 | 403) && !self.templates(case).is_empty();
-        if (found || contradicted || hints_at_key && !is_absent_status)
-            && self.exceptions.len() < MAX_EXCEPTIONS
-        {
+        let hints_at_key = !is_absent_status
+            && (status < 300
+                || matches!(status, 300..=399 | 401 | 403) && !self.templates(case).is_empty());
+        // Mere hints leave room for the keys that were found.
+        let room = if found { MAX_EXCEPTIONS } else { MAX_EXCEPTIONS / 2 };
+        if (found || contradicted || hints_at_key) && self.exceptions.len() < room {
             self.exceptions.insert(case.key_hash);
+        } else {
+            self.lost_exception |= found;
         }
         if contradicted {
             self.forget_answers();
@@ -216,9 +224,8 @@ impl Learner {
     /// The headers of the variant that was last learned from, as `name:value`.
     pub fn usual_headers(&self, method: &str) -> Vec<String> {
         let variants = self.variants.iter().filter(|(name, _)| name.starts_with(method.as_bytes()));
-        let usual = variants.max_by_key(|(_, variant)| {
-            (variant.templates.iter().any(Evidence::is_confirmed), variant.observed_at)
-        });
+        let usual =
+            variants.max_by_key(|(_, variant)| (variant.is_confirmed(), variant.observed_at));
         let text = usual.map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
         text.lines()
             .skip(1)
@@ -266,11 +273,10 @@ impl Learner {
         expected
     }
 
-    fn is_catch_all(&mut self, case: &Case, now: Moment) -> bool {
-        self.variant(case, now).is_some_and(|variant| {
-            variant.found = variant.found.saturating_add(1);
-            variant.templates.is_empty() && variant.found > CATCH_ALL_AFTER
-        })
+    fn is_catch_all(&mut self, case: &Case) -> bool {
+        let has_answer = !self.templates(case).is_empty();
+        self.found_without_answer = self.found_without_answer.saturating_add((!has_answer).into());
+        !has_answer && self.found_without_answer > CATCH_ALL_AFTER
     }
 
     fn learn(&mut self, case: &Case, seen: &Observation) -> Result<(), String> {
@@ -309,7 +315,7 @@ impl Learner {
     fn count_clean_miss(&mut self, scanned_at: Moment) {
         self.suspension.take_if(|run| {
             run.clean = run.clean.saturating_add(1);
-            run.clean >= CLEAN_RUN && scanned_at > run.since
+            run.clean >= CLEAN_RUN && scanned_at > run.since && !self.lost_exception
         });
     }
 
@@ -327,12 +333,15 @@ impl Learner {
     }
 
     /// Evicts unconfirmed variants first, so that a flood of new ones cannot displace the useful.
+    /// But a share is left to them, or none would last until it is confirmed.
     fn make_room(&mut self, bytes: usize) {
         while self.variants.len() >= MAX_VARIANTS
             || self.learned_bytes() + bytes > MAX_LEARNED_BYTES
         {
+            let unconfirmed = self.variants.values().filter(|known| !known.is_confirmed()).count();
+            let spares_confirmed = unconfirmed * 4 > self.variants.len();
             let weakest = self.variants.iter().min_by_key(|(_, variant)| {
-                (variant.templates.iter().any(Evidence::is_confirmed), variant.observed_at)
+                (variant.is_confirmed() == spares_confirmed, variant.observed_at)
             });
             let Some(weakest) = weakest.map(|(name, _)| name.clone()) else { return };
             self.variants.remove(&weakest);
@@ -349,6 +358,10 @@ impl Learner {
 }
 
 impl Variant {
+    fn is_confirmed(&self) -> bool {
+        self.templates.iter().any(Evidence::is_confirmed)
+    }
+
     /// Counts the answer for or against each template, and says whether any gave it.
     fn weigh(&mut self, case: &Case, seen: &Observation) -> bool {
         let Response { status, content } = seen.response;

@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Case;
 use super::text::{Text, occurrences};
-use crate::message::{Content, Wire, list_items, status_has_body};
+use crate::message::{Content, Wire, status_has_body, varies_on_everything};
+
+const MAX_FRAGMENTS: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct Template {
@@ -66,8 +68,12 @@ impl Template {
         if content.values("set-cookie").next().is_some() {
             return Err("the absent answer sets a cookie");
         }
-        if content.values("vary").flat_map(list_items).any(|name| name == b"*") {
+        if varies_on_everything(&content.header_views()) {
             return Err("the absent answer says Vary: *");
+        }
+        // Each is searched for in the whole answer.
+        if case.incidentals().flat_map(|(_, value)| fragments(value)).count() > MAX_FRAGMENTS {
+            return Err("the request's headers have too many parts");
         }
         let is_head = case.plain.request.is_head();
         let value_of = |name: &str, value: &[u8]| match name.to_ascii_lowercase().as_str() {

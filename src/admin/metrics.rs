@@ -5,12 +5,13 @@ use prometheus::proto::{
     self, Bucket, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType,
 };
 
+use strum::VariantArray;
+
 use super::Report;
 use crate::counter::{BUCKET_MICROSECONDS, Histogram};
 use crate::decide::{Outcome, Reason};
-use crate::gate::{RouteState, RouteStatus};
-use crate::keyset::{ExportStatus, FilterStatus, SetStatus, State};
-use crate::source::Method;
+use crate::gate::RouteStatus;
+use crate::keyset::{ExportStatus, FilterStatus, SetStatus};
 
 /// A name, its help text, and how to read its value. A name in `_total` is a counter's.
 type Definition<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -113,11 +114,7 @@ pub(super) fn render(report: &Report) -> String {
     page.table(ROUTE, "route", routes.clone());
     page.family("route_state", "1 for the state that the route is in.");
     routes.for_each(|(name, route)| {
-        page.choices(
-            Some(("route", name)),
-            "state",
-            RouteState::ALL.map(|(state, label)| (label, (state == route.state).into())),
-        )
+        page.one_of(("route", name), "state", Some(route.state));
     });
 
     page.table(SET, "set", sets.clone());
@@ -142,27 +139,12 @@ pub(super) fn render(report: &Report) -> String {
     }
     page.family("set_state", "1 for the state that the set is in.");
     for (name, set) in sets.clone() {
-        let states =
-            [("loading", State::Loading), ("current", State::Current), ("stale", State::Stale)];
-        page.choices(
-            Some(("set", name)),
-            "state",
-            states.map(|(label, state)| (label, (state == set.state).into())),
-        );
+        page.one_of(("set", name), "state", Some(set.state));
     }
     page.family("set_tracking", "1 for the way in which the source's changes are followed.");
     for (name, set) in sets.clone() {
-        let methods = [
-            ("change_log", Method::ChangeLog),
-            ("probe", Method::Probe),
-            ("rescan", Method::Rescan),
-        ];
         let used = set.health.tracking.as_ref().map(|tracking| tracking.method);
-        page.choices(
-            Some(("set", name)),
-            "method",
-            methods.map(|(label, method)| (label, (Some(method) == used).into())),
-        );
+        page.one_of(("set", name), "method", used);
     }
     page.family("barrier_wait_seconds", "How long misses waited for the source.");
     sets.for_each(|(name, set)| page.histogram(("set", name), &set.tally.barrier_waits));
@@ -193,6 +175,16 @@ impl Page {
     ) {
         for (choice, value) in values {
             self.sample(&owner.into_iter().chain([(label, choice)]).collect::<Vec<_>>(), value);
+        }
+    }
+
+    /// A sample for each variant: 1 for the one that holds, and 0 for the others.
+    fn one_of<T>(&mut self, owner: (&str, &str), label: &str, holds: Option<T>)
+    where
+        T: VariantArray + Copy + PartialEq + Into<&'static str>,
+    {
+        for variant in T::VARIANTS {
+            self.sample(&[owner, (label, (*variant).into())], (Some(*variant) == holds).into());
         }
     }
 

@@ -1,7 +1,9 @@
 //! The admin listener: metrics, health, status, the status page, questions and actions.
 
+mod access;
 mod actions;
 mod metrics;
+mod serve;
 
 use std::sync::Arc;
 
@@ -9,15 +11,15 @@ use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use http::header::{AUTHORIZATION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, ORIGIN};
+use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use serde::Serialize;
-use subtle::ConstantTimeEq;
 
 use crate::clock::Moment;
 use crate::gate::{Explanation, Question, Status};
 use crate::keyset::{KeySet, Lookup};
 use crate::proxy::{Address, Proxy, ProxyStatus};
+pub use serve::serve;
 
 const MAX_KEYS_PER_QUERY: usize = 10_000;
 
@@ -51,53 +53,9 @@ impl Admin {
             .cloned()
             .ok_or((StatusCode::NOT_FOUND, "there is no such set"))
     }
-
-    fn require_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let site = self.proxy.site();
-        let token = site
-            .admin_token
-            .as_ref()
-            .ok_or((StatusCode::FORBIDDEN, "set admin_token in the config to allow this"))?;
-        let sent =
-            headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-        let is_right = sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into());
-        is_right.then_some(()).ok_or((
-            StatusCode::UNAUTHORIZED,
-            "send the admin token as Authorization: Bearer TOKEN",
-        ))
-    }
-
-    fn require_local_or_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        if self.is_local {
-            self.refuse_other_sites(headers, true)
-        } else {
-            self.require_token(headers)
-        }
-    }
-
-    /// Another site's page can make a browser call us, and read the answer if its name resolves to
-    /// our address. So without the token, only an address or `localhost`, and our own origin will do.
-    fn refuse_other_sites(&self, headers: &HeaderMap, checks_name: bool) -> Result<(), Refusal> {
-        let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let host = text(HOST.as_str()).unwrap_or_default();
-        let name = host
-            .parse::<http::uri::Authority>()
-            .map(|authority| authority.host().trim_matches(['[', ']']).to_owned())
-            .unwrap_or_default();
-        let is_local_name = name == "localhost" || name.parse::<std::net::IpAddr>().is_ok();
-        let is_own_page = text("sec-fetch-site")
-            .is_none_or(|site| matches!(site, "same-origin" | "none"))
-            && text(ORIGIN.as_str())
-                .is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
-        if (is_local_name || !checks_name) && is_own_page {
-            Ok(())
-        } else {
-            self.require_token(headers)
-        }
-    }
 }
 
-pub fn router(proxy: Arc<Proxy>, address: &Address) -> Router {
+fn router(proxy: Arc<Proxy>, address: &Address) -> Router {
     let file = |content_type, text: &'static str| {
         get((
             [
@@ -133,12 +91,15 @@ async fn serve_metrics(
     State(admin): State<Admin>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    admin.refuse_other_sites(&headers, admin.is_local)?;
+    match admin.is_local {
+        true => admin.refuse_other_sites(&headers)?,
+        false => admin.refuse_other_origins(&headers)?,
+    }
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render(&admin.report())))
 }
 
 async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Result<Json<Report>, Refusal> {
-    admin.refuse_other_sites(&headers, true)?;
+    admin.refuse_other_sites(&headers)?;
     let mut report = admin.report();
     if admin.require_local_or_token(&headers).is_err() {
         report.gate.hide_keys();

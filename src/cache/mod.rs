@@ -1,18 +1,22 @@
 //! A shared cache of responses, bounded in bytes, and the requests that are on their way to fill it.
 
 mod policy;
+mod route;
 mod stored;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::clock::Moment;
-pub use policy::{Freshness, Wishes};
+use policy::Freshness;
+pub use policy::Wishes;
+pub use route::{Fill, Found, RouteCache};
 pub use stored::{Stored, Usability, has_tag};
 
 /// A request waits this long for an identical one, and then goes itself.
@@ -27,8 +31,10 @@ pub enum Entry {
     Unshareable,
 }
 
+type Entries = moka::sync::Cache<Box<[u8]>, Entry, foldhash::quality::RandomState>;
+
 pub struct Cache {
-    entries: moka::sync::Cache<Box<[u8]>, Entry, foldhash::quality::RandomState>,
+    entries: ArcSwap<Entries>,
     flights: Mutex<HashMap<Box<[u8]>, watch::Receiver<()>>>,
 }
 
@@ -52,26 +58,34 @@ impl Drop for Flight<'_> {
     }
 }
 
+fn entries(capacity_bytes: u64) -> Arc<Entries> {
+    const PER_ENTRY: usize = 256;
+    let builder = moka::sync::Cache::<Box<[u8]>, Entry>::builder().max_capacity(capacity_bytes);
+    let builder = builder.weigher(|key, entry| {
+        let response = if let Entry::Response(stored) = entry { stored.size_bytes() } else { 0 };
+        (PER_ENTRY + key.len() + response) as u32
+    });
+    Arc::new(builder.build_with_hasher(Default::default()))
+}
+
 impl Cache {
     pub fn new(capacity_bytes: u64) -> Self {
-        const PER_ENTRY: usize = 256;
-        let builder = moka::sync::Cache::<Box<[u8]>, Entry>::builder()
-            .max_capacity(capacity_bytes)
-            .weigher(|key, entry| {
-                (PER_ENTRY
-                    + key.len()
-                    + if let Entry::Response(stored) = entry { stored.size_bytes() } else { 0 })
-                    as u32
-            });
-        Self { entries: builder.build_with_hasher(Default::default()), flights: Mutex::default() }
+        Self { entries: entries(capacity_bytes).into(), flights: Mutex::default() }
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Entry> {
-        self.entries.get(key)
+    /// Another size empties the cache.
+    pub fn resize(&self, capacity_bytes: u64) {
+        if self.entries.load().policy().max_capacity() != Some(capacity_bytes) {
+            self.entries.store(entries(capacity_bytes));
+        }
     }
 
-    pub fn put(&self, key: &[u8], entry: Entry) {
-        self.entries.insert(key.into(), entry);
+    fn get(&self, key: &[u8]) -> Option<Entry> {
+        self.entries.load().get(key)
+    }
+
+    fn put(&self, key: &[u8], entry: Entry) {
+        self.entries.load().insert(key.into(), entry);
     }
 
     /// The error is a wait for the request that is already fetching this key.
@@ -88,12 +102,12 @@ impl Cache {
     }
 
     pub fn status(&self) -> CacheStatus {
-        self.entries.run_pending_tasks();
-        let capacity_bytes = self.entries.policy().max_capacity().unwrap_or_default();
+        let entries = self.entries.load();
+        entries.run_pending_tasks();
         CacheStatus {
-            entries: self.entries.entry_count(),
-            size_bytes: self.entries.weighted_size(),
-            capacity_bytes,
+            entries: entries.entry_count(),
+            size_bytes: entries.weighted_size(),
+            capacity_bytes: entries.policy().max_capacity().unwrap_or_default(),
         }
     }
 }

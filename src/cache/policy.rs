@@ -6,7 +6,7 @@ use http::HeaderMap;
 use http::header::CACHE_CONTROL;
 use pingora_cache::cache_control::CacheControl;
 
-use crate::message::{Header, Request, list_items, values};
+use crate::message::{Header, Request, values, varies_on_everything};
 
 /// Statuses that `ttl` applies to, and the others that are kept if the service says so.
 const ORDINARY: [u16; 6] = [200, 203, 204, 300, 301, 308];
@@ -37,6 +37,18 @@ pub(super) fn date(value: &[u8]) -> Option<SystemTime> {
     httpdate::parse_http_date(str::from_utf8(value).ok()?).ok()
 }
 
+pub(super) fn forbids_reuse(headers: &[Header]) -> bool {
+    let says_so = match cache_control(headers) {
+        Some(control) => {
+            ["private", "no-store", "no-cache"].iter().any(|name| control.has_key(name))
+        }
+        None => {
+            text(headers, "pragma").is_some_and(|pragma| pragma.eq_ignore_ascii_case("no-cache"))
+        }
+    };
+    says_so || text(headers, "set-cookie").is_some() || varies_on_everything(headers)
+}
+
 impl Freshness {
     /// Nothing, if the response must not be shared, or could never be used again.
     pub fn of(
@@ -58,16 +70,7 @@ impl Freshness {
         };
         let is_stream =
             text(headers, "content-type").is_some_and(|kind| kind.starts_with("text/event-stream"));
-        let varies_on_all = values(headers, "vary").flat_map(list_items).any(|name| name == b"*");
-        let is_old_no_cache = control.is_none()
-            && text(headers, "pragma")
-                .is_some_and(|pragma| pragma.eq_ignore_ascii_case("no-cache"));
-        if says(&["private", "no-store", "no-cache"])
-            || has("set-cookie")
-            || is_stream
-            || varies_on_all
-            || is_old_no_cache
-        {
+        if forbids_reuse(headers) || is_stream {
             return None;
         }
         // A number or a date that cannot be read means "already stale".

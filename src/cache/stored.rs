@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::policy::{Freshness, Wishes, date};
 use crate::clock::Moment;
 use crate::message::{Content, Request, Wire, list_items, status_has_body, values};
@@ -12,7 +14,9 @@ const VALIDATING: [&str; 7] =
 
 pub struct Stored {
     pub status: u16,
-    pub content: Content,
+    /// Without its body.
+    content: Content,
+    body: Bytes,
     /// The status line and all headers but `Age`, ready to send.
     head: Vec<u8>,
     freshness: Freshness,
@@ -35,7 +39,6 @@ impl Stored {
         requested_at: Moment,
     ) -> Self {
         content.headers.retain(|header| !header.0.eq_ignore_ascii_case("age"));
-        content.body.shrink_to_fit();
         if !is_head && status_has_body(status) && content.values("content-length").next().is_none()
         {
             content.headers.push(("Content-Length".into(), content.body.len().to_string().into()));
@@ -43,13 +46,14 @@ impl Stored {
         let mut head = Wire::default();
         head.status_line(status, &content.reason);
         content.headers.iter().for_each(|(name, value)| head.header(name, value));
-        Self { status, content, head: head.bytes, freshness, requested_at }
+        let body = std::mem::take(&mut content.body).into_boxed_slice().into();
+        Self { status, content, body, head: head.bytes, freshness, requested_at }
     }
 
     pub(super) fn size_bytes(&self) -> usize {
         const PER_HEADER: usize = 96;
         size_of::<Self>()
-            + self.content.body.len()
+            + self.body.len()
             + 2 * self.head.len()
             + PER_HEADER * self.content.headers.len()
     }
@@ -90,7 +94,7 @@ impl Stored {
             name.eq_ignore_ascii_case("date")
                 || updates.clone().any(|update| update.0.eq_ignore_ascii_case(name))
         };
-        let mut content = self.content.clone();
+        let mut content = Content { body: self.body.to_vec(), ..self.content.clone() };
         content.headers.retain(|header| !is_outdated(&header.0));
         content.headers.extend(updates.cloned());
         content
@@ -115,7 +119,7 @@ impl Stored {
         );
         wire.end_head(false);
         if !client_has_it {
-            wire.body(&self.content.body);
+            wire.shared_body(&self.body);
         }
     }
 

@@ -45,7 +45,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let mut spooled = None;
+    let (mut spooled, list) = (None, arguments.keys.as_ref().and_then(|path| path.metadata().ok()));
     let (mut settings, source): (_, Box<dyn Source>) = match (arguments.keys, &arguments.set) {
         (Some(mut path), _) => {
             // The keys are read twice, first to count them, which a pipe does not allow.
@@ -80,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let draft = state::draft(&arguments.output)?;
         keys.write_to(&draft, "")?;
         // A filter tells who reads it which keys exist, so it is no more readable than their list.
-        if let Ok(list) = std::fs::metadata(source.describe()) {
+        if let Some(list) = list.filter(std::fs::Metadata::is_file) {
             draft
                 .as_file()
                 .set_permissions(PermissionsExt::from_mode(list.permissions().mode() & 0o644))?;

@@ -14,7 +14,7 @@ use crate::source::list::{Download, Format, List, Location, Program, Reading};
 use crate::source::mysql::Mysql;
 use crate::source::postgres::Postgres;
 use crate::source::sqlite::Sqlite;
-use crate::source::{Column, FilterFile, Lookups, Selection, ServerUrl, Source};
+use crate::source::{Column, FilterFile, KeyQueries, Selection, ServerUrl, Source};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -58,24 +58,20 @@ impl SourceConfig {
         self.check_settings(is_snapshot)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let location = if let Some(path) = &self.sqlite {
-            let lookups = self.lookups(matching, Selection::from_query)?;
-            return Ok(Box::new(Sqlite {
-                path: folder.join(path),
-                lookups,
-                is_export: is_snapshot,
-            }));
+            let key_queries = self.key_queries(matching, Selection::from_query)?;
+            return Ok(Box::new(Sqlite { path: folder.join(path), key_queries, is_snapshot }));
         } else if let Some(url) = &self.postgres {
             let server = ServerUrl::parse(&url.0, &["postgres", "postgresql"], folder)
                 .context("postgres")?;
             return Ok(Box::new(Postgres {
                 server,
-                lookups: self.lookups(matching, Postgres::selection)?,
+                key_queries: self.key_queries(matching, Postgres::selection)?,
             }));
         } else if let Some(url) = &self.mysql {
             let server = ServerUrl::parse(&url.0, &["mysql"], folder).context("mysql")?;
             return Ok(Box::new(Mysql {
                 server,
-                lookups: self.lookups(matching, Selection::from_query)?,
+                key_queries: self.key_queries(matching, Selection::from_query)?,
             }));
         } else if let Some(path) = &self.filter {
             return Ok(Box::new(FilterFile(folder.join(path))));
@@ -150,7 +146,11 @@ impl SourceConfig {
         }
     }
 
-    fn lookups(&self, matching: Match, from_query: fn(&str) -> Selection) -> Result<Lookups> {
+    fn key_queries(
+        &self,
+        matching: Match,
+        from_query: fn(&str) -> Selection,
+    ) -> Result<KeyQueries> {
         let selection = match (&self.table, &self.column, &self.query) {
             (Some(table), Some(name), None) => {
                 Selection::Columns(vec![Column { table: table.clone(), name: name.0.clone() }])
@@ -158,7 +158,7 @@ impl SourceConfig {
             (None, None, Some(query)) => from_query(query),
             _ => bail!("give either table and column, or query"),
         };
-        Ok(Lookups {
+        Ok(KeyQueries {
             selection,
             matching,
             probe: self.probe.as_deref().map(checked_probe).transpose()?,

@@ -1,10 +1,11 @@
 //! A cuckoo filter that never drops a key: what does not fit goes into a small Bloom filter.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::fence;
 
 use super::blocked::Bloom;
 use super::{Line, Occupancy, SPREAD, sample_mean, scale};
+use crate::sync::AtomicU64;
 
 /// A bucket is one word: four 16-bit fingerprints, where 0 marks a free slot.
 const SLOT_SHIFTS: [u32; 4] = [0, 16, 32, 48];

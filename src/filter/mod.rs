@@ -9,10 +9,11 @@ mod sizing;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
+use crate::sync::AtomicU64;
 use blocked::{Bloom, Counting};
 use cuckoo::Cuckoo;
 pub use sizing::Layout;
@@ -55,7 +56,11 @@ pub struct Seeds([u64; 4]);
 
 impl Seeds {
     pub fn random() -> Self {
-        let draw = || getrandom::u64().expect("the system supplies random numbers");
+        let draw = || match cfg!(test) {
+            // So that a simulation can be repeated.
+            true => fastrand::u64(..),
+            false => getrandom::u64().expect("the system supplies random numbers"),
+        };
         Self::distinct([draw(), draw(), draw(), draw()])
     }
 
@@ -124,6 +129,12 @@ impl Filter {
 
     pub(crate) fn words(&self) -> impl Iterator<Item = &AtomicU64> {
         self.lines.iter().flat_map(|line| &line.0)
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let contents = |word: &AtomicU64| word.load(Relaxed);
+        (self.layout, self.seeds) == (other.layout, other.seeds)
+            && self.words().map(contents).eq(other.words().map(contents))
     }
 
     pub fn seeds(&self) -> Seeds {

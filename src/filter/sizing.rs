@@ -1,5 +1,9 @@
 //! How much memory a filter needs for a number of keys and a false-positive rate.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
 use super::blocked::{Bloom, Counting};
 use super::{Kind, cuckoo};
 
@@ -24,7 +28,12 @@ pub struct Layout {
 impl Layout {
     /// The smallest layout that holds `capacity` keys at `rate`.
     pub fn for_capacity(kind: Kind, capacity: u64, rate: f64) -> Self {
-        let (keys_per_line, hashes) = density(kind, rate);
+        // The search takes a millisecond, and an overfull set asks at every barrier.
+        static DENSITIES: Mutex<BTreeMap<(u8, u64), (f64, u32)>> = Mutex::new(BTreeMap::new());
+        let (keys_per_line, hashes) = *DENSITIES
+            .lock()
+            .entry((kind as u8, rate.to_bits()))
+            .or_insert_with(|| density(kind, rate));
         let lines = ((capacity as f64 / keys_per_line).ceil() as u64).saturating_add(1);
         Self { kind, capacity: capacity.max(1), lines: lines.max(MIN_LINES), hashes }
     }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::caching::Found;
 use super::{Gate, GuardedRoute};
+use crate::cache::Found;
 use crate::decide::{Facts, Reason, decide};
 use crate::keyset::Lookup;
 use crate::message::{Header, Request};
@@ -76,7 +76,7 @@ impl Gate {
         let headers = parse(&first_lines)?;
         let Some((index, raw_key)) = self.router.find(&Request { headers: &headers, ..bare })
         else {
-            return Ok(Explanation::new(decide(Facts::NoRoute).reason()));
+            return Ok(Explanation::new(Reason::NoRoute));
         };
         let guarded = &self.routes[index];
         if question.headers.is_none() {

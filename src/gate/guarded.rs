@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::caching::{Found, RouteCache};
-use super::status::RouteCounts;
+use super::counts::RouteCounts;
 use super::ticket::{Routed, Ticket};
 use super::{Gate, Verdict};
 use crate::absent::{self, Case, Learner};
-use crate::cache::{Usability, Wishes};
+use crate::cache::{Found, RouteCache, Usability, Wishes};
 use crate::clock::{Moment, with_http_date};
 use crate::decide::{Decision, Facts, Reason, decide};
 use crate::keyset::{KeySet, Lookup};
@@ -19,7 +18,7 @@ use crate::message::{Request, Wire};
 use crate::route::{Mode, PlainRequest, Route};
 
 /// A stored key that the service hides could reappear with no change at all, so denials expire.
-const DENIAL_LASTS: Duration = Duration::from_secs(60);
+const DENIAL_LASTS: Duration = Duration::from_secs(10);
 
 pub struct GuardedRoute {
     pub(super) route: Route,
@@ -191,7 +190,7 @@ impl GuardedRoute {
             standing: Some(learner.standing(&case, now, may_audit)),
             mode,
         });
-        if let (Decision::Absent(template), Some(wire)) = (decision, wire) {
+        if let (Decision::Absent(template, _), Some(wire)) = (decision, wire) {
             wire.note = note.label();
             with_http_date(now, |date| template.render(&case, date, wire));
         }

@@ -4,31 +4,30 @@
 //! This module only sequences the steps. The policy is in [`crate::decide`], [`crate::absent`] and
 //! [`crate::cache`].
 
-mod caching;
+mod counts;
 mod explain;
 mod guarded;
 mod published;
 mod status;
 mod study;
 mod ticket;
-mod traffic;
 mod writes;
 
 use std::sync::Arc;
 
 use crate::cache::Cache;
 use crate::clock::{AtomicMoment, Moment};
-use crate::decide::{Facts, Reason, decide};
+use crate::decide::Reason;
 use crate::keyset::KeySet;
 use crate::message::{Request, Wire, is_safe_method};
 use crate::route::Router;
-pub use caching::RouteCache;
+use crate::traffic::Traffic;
+use counts::RouteCounts;
 pub use explain::{Explanation, Question};
 pub use guarded::GuardedRoute;
-pub use status::{RouteCounts, RouteState, RouteStatus, Status};
+pub use status::{RouteState, RouteStatus, Status};
 pub use ticket::{Handling, Ticket};
 use ticket::{Mutation, Routed};
-pub use traffic::Traffic;
 pub use writes::WatchedSet;
 use writes::{OpenWrite, Unrecorded};
 
@@ -133,10 +132,7 @@ impl Gate {
             Some((guarded, _)) => {
                 (&guarded.counts, Verdict::Forward(Ticket::new(Reason::Method, None)))
             }
-            None => (
-                &*self.unrouted,
-                Verdict::Forward(Ticket::new(decide(Facts::NoRoute).reason(), None)),
-            ),
+            None => (&*self.unrouted, Verdict::Forward(Ticket::new(Reason::NoRoute, None))),
         };
         counts.count(verdict.reason());
         if let Verdict::Forward(ticket) = &mut verdict {
@@ -168,6 +164,7 @@ impl Gate {
     pub fn refresh<'a>(&'a self, request: &'a Request<'a>) -> Option<Ticket<'a>> {
         let (guarded, raw_key) = self.find(request)?;
         let fill = guarded.cache.as_ref()?.refresh(&guarded.screen(request, raw_key).ok()?);
+        // The filter is not asked, so the response must not be held for or against it.
         let lookup = guarded.set.as_ref().map(|_| crate::keyset::Lookup::NoFilter);
         Some(Ticket::new(
             Reason::CacheHit,

@@ -53,7 +53,7 @@ impl Gate {
         }
         wire.end_head(false);
         if !is_known && !request.is_head() {
-            wire.body(bytes);
+            wire.shared_body(bytes);
         }
         true
     }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use tracing::{error, info};
 
 use super::GuardedRoute;
-use super::caching::Fill;
 use crate::absent::{Case, Finding, Observation};
+use crate::cache::Fill;
 use crate::clock::Moment;
 use crate::keyset::{Lookup, Proof};
 use crate::message::{Request, Response};
@@ -41,8 +41,9 @@ impl GuardedRoute {
         response: &Response,
     ) {
         let Some(plain) = self.screen_again(request, raw_key, response) else { return };
-        match self.learner.read().differs_from_absent_answer(&Case::new(&plain), response) {
-            Some(false) => fill.keep_denial(&plain),
+        let differs = self.learner.read().differs_from_absent_answer(&Case::new(&plain), response);
+        match (differs, &response.content) {
+            (Some(false), Some(denial)) => fill.keep_denial(&plain, denial),
             _ => fill.keep(&plain, response.status, None),
         }
     }

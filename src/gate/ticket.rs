@@ -1,8 +1,8 @@
 //! Follows a forwarded request, and hands its response to whatever learns from it.
 
-use super::caching::Fill;
 use super::writes::OpenWrite;
 use super::{Gate, GuardedRoute};
+use crate::cache::Fill;
 use crate::clock::Moment;
 use crate::decide::Reason;
 use crate::keyset::Lookup;

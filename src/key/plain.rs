@@ -71,23 +71,34 @@ fn is_word_byte(byte: u8) -> bool {
 
 /// Decodes a key, unless services are known to disagree on the result.
 fn decode(raw: &str, position: Position) -> Option<Cow<'_, str>> {
-    let needless_escape = raw.split('%').skip(1).any(|rest| {
-        let byte = rest.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+    let needless_escape = memchr::memchr_iter(b'%', raw.as_bytes()).any(|start| {
+        let byte =
+            raw.get(start + 1..start + 3).and_then(|digits| u8::from_str_radix(digits, 16).ok());
         byte.is_some_and(|byte| is_word_byte(byte) || byte == b'.')
     });
     let plus_or_space = position == Position::Query && raw.contains('+');
     if needless_escape || plus_or_space || !all_bytes(raw, |byte| (byte != b';') & (byte != b'#')) {
         return None;
     }
-    let text =
-        if raw.contains('%') { percent_decode_str(raw).decode_utf8().ok()? } else { raw.into() };
+    let text = if !all_bytes(raw, |byte| byte != b'%') {
+        percent_decode_str(raw).decode_utf8().ok()?
+    } else {
+        raw.into()
+    };
     // A `%` that survives decoding is a bad escape, or one that a second decoder would read.
     let ambiguous =
         !all_bytes(&text, |byte| (byte != b'%') & (byte != b'\\') & !byte.is_ascii_control())
             || !text.is_ascii() && text.contains(char::is_control)
             || text.trim() != text
-            || text.split('/').any(|segment| matches!(segment, "" | "." | ".."));
+            || has_odd_segment(text.as_bytes());
     (!ambiguous).then_some(text)
+}
+
+fn has_odd_segment(path: &[u8]) -> bool {
+    let mut start = 0;
+    memchr::memchr_iter(b'/', path)
+        .chain([path.len()])
+        .any(|end| matches!(&path[std::mem::replace(&mut start, end + 1)..end], b"" | b"." | b".."))
 }
 
 /// The types of the keys that a set holds.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::Settings;
-use super::export::History;
+use super::history::History;
 use crate::clock::Moment;
 use crate::filter::{Filter, KeyHash, Layout, Seeds};
 use crate::keyfilter::KeyFilter;

@@ -63,7 +63,7 @@ pub(super) struct Follower {
     /// The first changes after a scan may be of rows that it never saw.
     overlaps_scan: bool,
     schedule: Schedule,
-    saver: Saver,
+    pub saver: Saver,
     scribe: Option<Scribe>,
     /// Entries that wait for the next barrier, and who to tell of the result.
     records: Vec<(Vec<Entry>, oneshot::Sender<bool>)>,
@@ -295,7 +295,7 @@ impl Follower {
                 self.need = self.schedule.record_probing(started, settings.max_staleness)
             }
             Err(Error::Unavailable(_)) => {}
-            Err(Error::Setup(_) | Error::Lost(_)) => {
+            Err(Error::Setup(_) | Error::Lost(_) | Error::Changed(_)) => {
                 // A database without a change log is not scanned until somebody needs it, as
                 // that would only be in the writers' way.
                 if !waiting.is_empty() || cursor.position().is_some() || settings.is_export {
@@ -308,6 +308,9 @@ impl Follower {
         }
         let mut health = self.shared.health.lock();
         match (&progress, generation.defect()) {
+            (Err(routine @ Error::Changed(_)), _) => {
+                health.stale_because = Some(routine.to_string())
+            }
             (Err(error), _) => health.fell_behind(&settings.name, error.to_string()),
             (Ok(_), Some(defect)) => health.fell_behind(&settings.name, defect.into()),
             (Ok(_), None) => health.caught_up(),
@@ -348,7 +351,9 @@ fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built>
 }
 
 /// A bug in a source must end in forwarding and a new scan, not in a dead thread.
-fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+pub(super) fn without_panic<T, E: From<Error>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Error::Lost(PANICKED.into()).into()))
 }

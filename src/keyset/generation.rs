@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::RwLock;
 
 use super::build::Built;
-use super::export::History;
+use super::history::History;
 use super::{Lookup, Proof, Settings};
 use crate::clock::{AtomicMoment, Moment, Time};
 use crate::keyfilter::KeyFilter;

@@ -7,10 +7,13 @@ mod export;
 mod follower;
 mod generation;
 mod group;
+mod history;
 mod publish;
 mod saved;
 mod schedule;
 mod status;
+#[cfg(test)]
+pub(crate) mod stepped;
 mod threads;
 
 use std::path::PathBuf;
@@ -18,7 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
@@ -27,6 +29,7 @@ use crate::filter::Kind;
 use crate::key::{Changes, Match};
 use crate::ledger::{Entry, Ledger, Redis, Scribe};
 use crate::source::Source;
+use crate::sync::ArcSwapOption;
 pub use build::build_filter;
 use follower::{Follower, Message, Waiters};
 use generation::{Generation, Test};

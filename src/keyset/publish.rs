@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::Shared;
 use super::build::scan_into;
+use super::follower::without_panic;
 use crate::clock::Moment;
 use crate::filter::{Filter, Kind, Layout, Seeds};
 use crate::keyfilter::KeyFilter;
@@ -21,13 +22,13 @@ const SEEDS: [u64; 4] =
 const MIN_REST: Duration = Duration::from_secs(10);
 
 pub struct Publication {
-    pub bytes: Vec<u8>,
+    pub bytes: bytes::Bytes,
     pub tag: String,
 }
 
 impl Publication {
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self { tag: format!("\"{:016x}\"", seahash::hash(&bytes)), bytes }
+        Self { tag: format!("\"{:016x}\"", seahash::hash(&bytes)), bytes: bytes.into() }
     }
 }
 
@@ -43,7 +44,7 @@ pub(super) fn keep_published(shared: &Weak<Shared>) {
             .map(|generation| generation.keys.clone());
         if let (Some(keys), true) = (changed, Moment::now() >= due) {
             let started = Moment::now();
-            match build(&shared, keys.filter.keys()) {
+            match without_panic(|| build(&shared, keys.filter.keys())) {
                 Ok(publication) => {
                     shared.publication.store(Some(Arc::new(publication)));
                     published_at = started;

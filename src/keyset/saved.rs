@@ -12,8 +12,8 @@ use tempfile::NamedTempFile;
 use tracing::{info, warn};
 
 use super::build::Built;
-use super::export::{History, Older};
 use super::generation::Generation;
+use super::history::{History, Older};
 use super::{Settings, Shared};
 use crate::clock::Moment;
 use crate::keyfilter::{FileError, KeyFilter};
@@ -174,7 +174,7 @@ impl Saver {
         }
     }
 
-    fn finish_commit(&mut self) {
+    pub fn finish_commit(&mut self) {
         self.committing.take().map(JoinHandle::join);
     }
 }

@@ -7,13 +7,13 @@ use tracing::{info, warn};
 
 use super::Shared;
 use super::build::Built;
-use super::export::History;
+use super::history::History;
 use crate::clock::Time;
 use crate::counter::{Counter, Histogram};
 use crate::filter::Kind;
 use crate::key::Match;
 use crate::ledger::{Doubt, Ledger};
-use crate::source::{Method, Tracking};
+use crate::source::Tracking;
 
 /// How the filter's answers compared with the service's, for plain requests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -66,9 +66,7 @@ impl Health {
     }
 
     pub(super) fn fell_behind(&mut self, set: &str, cause: String) {
-        let is_routine = cause.ends_with("has changed")
-            && self.tracking.as_ref().is_some_and(|tracking| tracking.method == Method::Rescan);
-        if self.stale_because.is_none() && !is_routine {
+        if self.stale_because.is_none() {
             warn!(set, cause, "forwarding misses");
         }
         self.stale_because = Some(cause);
@@ -79,8 +77,11 @@ impl Health {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     /// There is no filter yet, so everything is forwarded.
     Loading,

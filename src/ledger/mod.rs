@@ -20,7 +20,9 @@ pub use stream::Redis;
 
 /// Past either limit, further writes count as unknown, which takes one entry for many.
 const MAX_ENTRIES: u64 = 1_000_000;
-const MAX_KEY_BYTES: usize = 64 << 20;
+const MAX_KEY_BYTES: usize = 128 << 20;
+/// What a key costs in memory beyond its text.
+const BYTES_PER_KEY: usize = 64;
 const MAX_DOUBTS: usize = 1000;
 
 /// One write. A later entry with the same id replaces it, if its state is further on.
@@ -146,11 +148,9 @@ impl Ledger {
                 continue;
             };
             for key in keys {
-                self.key_bytes += key.len();
-                let time = self
-                    .keys
-                    .entry(Match::Loose.fold(key, &mut FoldBuffer::new()).into())
-                    .or_default();
+                let folded: Box<[u8]> = Match::Loose.fold(key, &mut FoldBuffer::new()).into();
+                self.key_bytes += folded.len() + BYTES_PER_KEY;
+                let time = self.keys.entry(folded).or_default();
                 *time = entry.time.max(*time);
             }
         }
@@ -161,7 +161,7 @@ impl Ledger {
         self.keys.retain(|_, written| *written >= time);
         self.doubts.retain(|_, entry| entry.time >= time);
         (self.entries, self.key_bytes) =
-            (entries_left, self.keys.keys().map(|key| key.len()).sum());
+            (entries_left, self.keys.keys().map(|key| key.len() + BYTES_PER_KEY).sum());
         self.apply(Vec::new());
     }
 }

@@ -111,6 +111,10 @@ impl Response {
 }
 
 impl Content {
+    pub fn header_views(&self) -> Vec<Header<'_>> {
+        self.headers.iter().map(|(name, value)| Header { name, value }).collect()
+    }
+
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         let named = self.headers.iter().filter(|header| header.0.eq_ignore_ascii_case(name));
         named.map(|header| header.1.as_slice())
@@ -146,16 +150,22 @@ pub fn is_hop_by_hop(name: &str) -> bool {
 
 /// The headers that a proxy passes on.
 pub fn end_to_end<'h, 'a>(headers: &'h [Header<'a>]) -> impl Iterator<Item = &'h Header<'a>> {
-    let names_others = !values(headers, "connection").all(is_simple_connection);
-    headers.iter().filter(move |header| {
+    let mut nominated = foldhash::HashSet::default();
+    if !values(headers, "connection").all(is_simple_connection) {
+        let options = values(headers, "connection").flat_map(list_items);
+        nominated.extend(options.map(<[u8]>::to_ascii_lowercase));
         // `Connection` cannot take away the headers that say where a request goes and ends.
-        let nominated = names_others
-            && has_connection_option(headers, header.name)
-            && !["content-length", "host"]
-                .iter()
-                .any(|name| header.name.eq_ignore_ascii_case(name));
-        !is_hop_by_hop(header.name) && !nominated
+        nominated.retain(|name| !matches!(&name[..], b"content-length" | b"host"));
+    }
+    headers.iter().filter(move |header| {
+        !is_hop_by_hop(header.name)
+            && (nominated.is_empty()
+                || !nominated.contains(&header.name.as_bytes().to_ascii_lowercase()))
     })
+}
+
+pub fn varies_on_everything(headers: &[Header]) -> bool {
+    values(headers, "vary").flat_map(list_items).any(|name| name == b"*")
 }
 
 pub fn is_safe_method(method: &str) -> bool {

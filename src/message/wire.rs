@@ -2,6 +2,10 @@
 
 use std::io::Write;
 
+use bytes::Bytes;
+
+const MAX_COPIED_BODY_BYTES: usize = 16 * 1024;
+
 /// What the reader of the messages understands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -17,6 +21,8 @@ pub enum Dialect {
 pub struct Wire {
     /// Written, and not yet sent.
     pub bytes: Vec<u8>,
+    /// A whole body that follows `bytes`. Nothing more may be written until it is sent.
+    pub tail: Bytes,
     pub dialect: Dialect,
     /// Whether the connection ends after this message.
     pub closing: bool,
@@ -90,6 +96,14 @@ impl Wire {
 
     pub fn body(&mut self, piece: &[u8]) {
         self.body_with(piece.len(), |out| out.extend_from_slice(piece));
+    }
+
+    /// The whole of a sized body. Many slow clients can wait for one copy of a large one.
+    pub fn shared_body(&mut self, body: &Bytes) {
+        match body.len() {
+            ..=MAX_COPIED_BODY_BYTES => self.body(body),
+            _ => self.tail = body.clone(),
+        }
     }
 
     /// `write` must append exactly `length` bytes.

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::Cache;
-use bytes::Bytes;
 use http::StatusCode;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::client::{Client, Incoming, Upload};
 use super::deadline::Deadline;
-use super::exchange::{Client, Ending, Incoming, Upload, exchange};
+use super::exchange::exchange;
 use super::fast_lane::{self, MAX_HEADERS, Parsed};
+use super::forward::Ending;
 use super::inbox::Inbox;
+use super::outbox::Outbox;
 use super::roster::Seat;
 use super::worker::Worker;
 use super::{Peer, Site, Socket, http2, pingora_lane};
@@ -25,50 +27,10 @@ use crate::turn::let_others_catch_up;
 const MAX_BATCH_BYTES: usize = 64 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
-/// The sending side of a connection. As a [`Client`], its request has no body.
-pub(super) struct Outbox<W> {
-    pub stream: W,
-    pub wire: Wire,
-    pub deadline: Deadline,
-    pub patience: Duration,
-}
-
-impl<W> Outbox<W> {
-    pub fn with_stream<V>(self, change: impl FnOnce(W) -> V) -> Outbox<V> {
-        let Self { stream, wire, deadline, patience } = self;
-        Outbox { stream: change(stream), wire, deadline, patience }
-    }
-}
-
-impl<W: AsyncWrite + Unpin + Send> Client for Outbox<W> {
-    fn wire(&mut self) -> &mut Wire {
-        &mut self.wire
-    }
-
-    async fn flush(&mut self) -> io::Result<()> {
-        let mut unsent = self.wire.bytes.as_slice();
-        if unsent.is_empty() {
-            return Ok(());
-        }
-        while !unsent.is_empty() {
-            match self.deadline.within(self.patience, self.stream.write(unsent)).await? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                count => unsent = &unsent[count..],
-            }
-        }
-        self.wire.bytes.clear();
-        self.deadline.within(self.patience, self.stream.flush()).await
-    }
-
-    async fn read_body(&mut self) -> io::Result<Option<Bytes>> {
-        Ok(None)
-    }
-}
-
-pub(super) struct Connection {
-    pub inbox: Inbox,
-    pub outbox: Outbox<Socket>,
-    pub peer: Peer,
+struct Connection {
+    inbox: Inbox,
+    outbox: Outbox<Socket>,
+    peer: Peer,
     /// When the bytes in the inbox had all arrived.
     arrived: Moment,
     /// When the first byte of an incomplete head arrived.
@@ -129,7 +91,7 @@ impl Connection {
                     };
                     self.outbox.wire.dialect = Dialect::Http11;
                     self.outbox.wire.closing = has_connection_option(headers, "close");
-                    seat.mark_busy()?;
+                    seat.mark_busy(self.arrived)?;
                     let ending = exchange(worker, site, &incoming, &mut self.outbox).await?;
                     self.inbox.consume(length);
                     ending
@@ -142,8 +104,15 @@ impl Connection {
                     return Box::pin(http2::serve(worker, socket, self.peer, seat)).await;
                 }
                 Parsed::Simple(_) | Parsed::Other => {
-                    seat.mark_busy()?;
-                    self = Box::pin(pingora_lane::serve_one(worker, site, self)).await?;
+                    seat.mark_busy(self.arrived)?;
+                    let serve = pingora_lane::serve_one(
+                        worker,
+                        site,
+                        &mut self.inbox,
+                        self.outbox,
+                        self.peer,
+                    );
+                    self.outbox = Box::pin(serve).await?;
                     may_send_more = self.outbox.wire.closing;
                     Ending::Forwarded
                 }
@@ -160,7 +129,8 @@ impl Connection {
                 }
             }
             seat.mark_idle(self.arrived);
-            if self.outbox.wire.bytes.len() >= MAX_BATCH_BYTES {
+            if self.outbox.wire.bytes.len() >= MAX_BATCH_BYTES || !self.outbox.wire.tail.is_empty()
+            {
                 self.outbox.flush().await?;
             }
         }

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::Site;
 use super::body::{Body, Piece, malformed};
-use super::exchange::{Client, Ending, Incoming, Upload};
+use super::client::{Client, Incoming, Upload};
 use super::link::{Failure, Link, Sending};
 use super::upstream::Backend;
 use super::worker::Worker;
@@ -20,6 +20,13 @@ use crate::message::{Dialect, Header, Response, Wire, end_to_end, has_connection
 pub(super) const MAX_RESPONSE_HEADERS: usize = 256;
 /// A request that makes the service hang up is not passed on to every other instance.
 const MAX_SENDS: usize = 3;
+
+pub(super) enum Ending {
+    /// The response is written, and may wait for those to pipelined requests.
+    Answered,
+    Forwarded,
+    Upgraded(Box<Link>),
+}
 
 struct Forwarding<'a, C> {
     worker: &'a Worker,

@@ -13,7 +13,8 @@ use h2::{RecvStream, SendStream};
 use http::header::{CONTENT_LENGTH, COOKIE, HOST};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::exchange::{Client, Incoming, Upload, exchange};
+use super::client::{Client, Incoming, Upload};
+use super::exchange::exchange;
 use super::forward::MAX_RESPONSE_HEADERS;
 use super::roster::Seat;
 use super::worker::Worker;
@@ -46,34 +47,35 @@ pub(super) async fn serve(
         tokio::time::interval_at(tokio::time::Instant::now() + timeouts.idle, timeouts.idle / 2);
     loop {
         tokio::select! {
-            // New streams first: one barrier then serves them all, and one write sends their answers.
-            biased;
-            accepted = connection.accept() => {
-                let Some(Ok((request, mut respond))) = accepted else { break };
-                // A stream that its client has reset frees its slot, but its exchange goes on.
-                if streams.len() >= 2 * MAX_STREAMS as usize {
-                    respond.send_reset(h2::Reason::REFUSED_STREAM);
-                    continue;
+                    // New streams first: one barrier then serves them all, and one write sends their answers.
+                    biased;
+                    accepted = connection.accept() => {
+                        let Some(Ok((request, mut respond))) = accepted else { break };
+                        // A stream that its client has reset frees its slot, but its exchange goes on.
+                        if streams.len() >= 2 * MAX_STREAMS as usize {
+                            respond.send_reset(h2::Reason::REFUSED_STREAM);
+                            continue;
+                        }
+                        let now = Moment::now();
+        seat.mark_busy(now)?;
+                        streams.push(serve_stream(worker, request, respond, peer, now));
+                        is_idle = false;
+                        if worker.proxy.is_draining() && !std::mem::replace(&mut is_leaving, true) {
+                            connection.graceful_shutdown();
+                        }
+                    }
+                    Some(()) = streams.next() => {
+                        while streams.next().now_or_never().flatten().is_some() {}
+                        if streams.is_empty() {
+                            seat.mark_idle(Moment::now());
+                        }
+                    }
+                    _ = idle_check.tick() => {
+                        if std::mem::replace(&mut is_idle, streams.is_empty()) {
+                            break;
+                        }
+                    }
                 }
-                seat.mark_busy()?;
-                streams.push(serve_stream(worker, request, respond, peer, Moment::now()));
-                is_idle = false;
-                if worker.proxy.is_draining() && !std::mem::replace(&mut is_leaving, true) {
-                    connection.graceful_shutdown();
-                }
-            }
-            Some(()) = streams.next() => {
-                while streams.next().now_or_never().flatten().is_some() {}
-                if streams.is_empty() {
-                    seat.mark_idle(Moment::now());
-                }
-            }
-            _ = idle_check.tick() => {
-                if std::mem::replace(&mut is_idle, streams.is_empty()) {
-                    break;
-                }
-            }
-        }
     }
     // A write whose client has left is still seen to its end.
     drop(connection);
@@ -172,6 +174,9 @@ impl StreamClient {
             if response.status().is_informational() {
                 self.respond.send_informational(response)?;
                 continue;
+            }
+            if !self.wire.tail.is_empty() {
+                bytes = std::mem::take(&mut self.wire.tail);
             }
             let is_all = is_last && bytes.is_empty();
             self.sending = Some(self.respond.send_response(response, is_all)?);

@@ -7,8 +7,8 @@ use pingora_core::protocols::Stream;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::Socket;
+use super::client::Client;
 use super::deadline::Deadline;
-use super::exchange::Client;
 use super::inbox::Inbox;
 use crate::clock::Moment;
 use crate::message::Wire;

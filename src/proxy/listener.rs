@@ -5,10 +5,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fmt, io};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use socket2::{Domain, SockAddr, SockRef, Type};
+use socket2::{Domain, SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
@@ -71,8 +72,9 @@ impl Listener {
         let socket = socket2::Socket::new(domain, Type::STREAM, None)?;
         if domain != Domain::UNIX {
             socket.set_reuse_address(true)?;
-            // Accepted connections inherit this.
+            // Accepted connections inherit these. Nothing else ends a tunnel whose client has vanished.
             socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))?;
             system::wait_for_requests(&socket).ok();
         }
         socket.bind(&local)?;
@@ -100,7 +102,7 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
 }
 
 /// A listener that is tied to the calling thread. Tokio tells the readiness only of a stream.
-pub(super) struct Acceptor(TcpStream);
+pub struct Acceptor(TcpStream);
 
 impl Acceptor {
     pub fn new(listener: &Listener) -> io::Result<Self> {

@@ -4,24 +4,31 @@
 //! place; Pingora's session reads every other request. From [`exchange`] on, they share all code.
 
 mod access_log;
+mod admission;
 mod body;
+mod client;
 mod connection;
 mod deadline;
 mod exchange;
 mod fast_lane;
 mod forward;
-mod forwarded;
+mod forwarded_headers;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod framing_checks;
 mod http2;
 mod inbox;
 mod link;
 mod listener;
+mod outbox;
 mod pacing;
 mod pingora_lane;
+mod read_ahead;
 mod roster;
 mod socket;
 mod status;
 mod upstream;
 mod worker;
+mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,13 +40,13 @@ use serde::Deserialize;
 use crate::counter::Counter;
 use crate::gate::Gate;
 pub use access_log::AccessLog;
-pub use forwarded::ForwardedHeaders;
-pub use listener::{Address, Listener};
+pub use forwarded_headers::ForwardedHeaders;
+pub use listener::{Acceptor, Address, Listener};
 use socket::Socket;
 pub use status::ProxyStatus;
 use status::WorkerCounts;
 pub use upstream::{Origin, UpstreamSettings, Upstreams};
-pub use worker::Workers;
+pub use workers::Workers;
 
 /// Everything that one version of the configuration sets up.
 pub struct Site {

@@ -15,56 +15,64 @@ use pingora_core::protocols::{self, SocketDigest, TimingDigest, raw_connect::Pro
 use pingora_http::RequestHeader;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
 
-use super::connection::{Connection, Outbox};
-use super::exchange::{Client, Incoming, Upload, exchange};
+use super::client::{Client, Incoming, Upload};
+use super::exchange::exchange;
+use super::inbox::Inbox;
+use super::outbox::Outbox;
 use super::worker::Worker;
-use super::{Peer, Site, Socket};
+use super::{Limits, Peer, Site, Socket, Timeouts};
 use crate::clock::Moment;
 use crate::message::{Dialect, Header, Request, Wire, has_connection_option};
 
-/// Returns the connection, with whatever followed the request back in its inbox.
+/// Returns the outbox. Whatever followed the request is then back in the inbox.
 pub(super) async fn serve_one(
     worker: &Arc<Worker>,
     site: &Site,
-    mut connection: Connection,
-) -> io::Result<Connection> {
+    inbox: &mut Inbox,
+    outbox: Outbox<Socket>,
+    peer: Peer,
+) -> io::Result<Outbox<Socket>> {
     let reader = Arc::new(Mutex::new(None));
-    let outbox = connection.outbox.with_stream(|socket| {
+    let outbox = outbox.with_stream(|socket| {
         let (reading, writing) = tokio::io::split(socket);
         *reader.lock() = Some(reading);
         writing
     });
-    let mut session = HttpSession::new(Box::new(Lent(reader.clone())));
-    session.set_pipelining_enabled(true);
-    let target = hide_target(&mut connection.inbox.bytes);
-    session.set_pipelined_prefix(connection.inbox.bytes.split());
-    // Pingora's timeouts need a thread that ticks all the time.
-    session.set_read_timeout(None);
+    let (session, target) = begin(inbox, Lent(reader.clone()));
     let mut client = SessionClient { session, outbox };
 
     let mut is_whole = true;
-    match read_head(&mut client.session, site).await {
-        Ok(head) => {
-            is_whole = client.respond(worker, site, &head, target, connection.peer).await.is_ok()
-        }
+    match read_head(&mut client.session, site.timeouts, site.limits).await {
+        Ok(head) => is_whole = client.respond(worker, site, &head, target, peer).await.is_ok(),
         Err(status) => client.outbox.wire.refuse(status),
     }
 
     let SessionClient { session, mut outbox } = client;
     if is_whole && !outbox.wire.closing {
         match session.reuse().await {
-            Ok(Some(rest)) => connection.inbox.bytes = rest.into_parts().1.unwrap_or_default(),
+            Ok(Some(rest)) => inbox.bytes = rest.into_parts().1.unwrap_or_default(),
             _ => outbox.wire.closing = true,
         }
     }
     let reading = reader.lock().take().expect("only this function takes it");
-    connection.outbox = outbox.with_stream(|writing| reading.unsplit(writing));
+    let outbox = outbox.with_stream(|writing| reading.unsplit(writing));
     if !is_whole {
         // To an HTTP/1.0 client, an orderly close would mark the end of a complete body.
-        connection.outbox.stream.reset_on_drop();
+        outbox.stream.reset_on_drop();
         return Err(io::ErrorKind::ConnectionAborted.into());
     }
-    Ok(connection)
+    Ok(outbox)
+}
+
+/// A session that reads the inbox first, and the request's target if that was hidden from it.
+pub(super) fn begin(inbox: &mut Inbox, rest: Lent) -> (HttpSession, Option<String>) {
+    let mut session = HttpSession::new(Box::new(rest));
+    session.set_pipelining_enabled(true);
+    let target = hide_target(&mut inbox.bytes);
+    session.set_pipelined_prefix(inbox.bytes.split());
+    // Pingora's timeouts need a thread that ticks all the time.
+    session.set_read_timeout(None);
+    (session, target)
 }
 
 /// Pingora refuses some targets that services take, such as one with a `"`. So it sees only slashes.
@@ -79,9 +87,13 @@ fn hide_target(head: &mut [u8]) -> Option<String> {
     Some(target)
 }
 
-async fn read_head(session: &mut HttpSession, site: &Site) -> Result<RequestHeader, StatusCode> {
-    let head = match tokio::time::timeout(site.timeouts.header, session.read_request()).await {
-        Ok(Ok(Some(length))) if length <= site.limits.header_bytes() => session.req_header(),
+pub(super) async fn read_head(
+    session: &mut HttpSession,
+    timeouts: Timeouts,
+    limits: Limits,
+) -> Result<RequestHeader, StatusCode> {
+    let head = match tokio::time::timeout(timeouts.header, session.read_request()).await {
+        Ok(Ok(Some(length))) if length <= limits.header_bytes() => session.req_header(),
         Ok(Ok(Some(_))) => return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
         Ok(_) => return Err(StatusCode::BAD_REQUEST),
         Err(_) => return Err(StatusCode::REQUEST_TIMEOUT),
@@ -160,7 +172,8 @@ impl Client for SessionClient {
 }
 
 /// Pingora wants to own a whole stream. It gets one that only reads, and that we can take back.
-struct Lent(Arc<Mutex<Option<ReadHalf<Socket>>>>);
+#[derive(Default)]
+pub(super) struct Lent(Arc<Mutex<Option<ReadHalf<Socket>>>>);
 
 impl AsyncRead for Lent {
     fn poll_read(

@@ -1,6 +1,5 @@
-//! The open connections, so that at the limit an idle one can make room for a newcomer.
+//! The open connections, so that at the limit an idle or slow one can make room for a newcomer.
 
-use std::cmp::Reverse;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +11,16 @@ use crate::clock::Moment;
 
 /// A connection that was active more recently may be about to get its response.
 const MIN_IDLE: Duration = Duration::from_millis(250);
+const MIN_BUSY: Duration = Duration::from_secs(10);
 const MIN_TIME_BETWEEN_SEARCHES: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// In the order of eviction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     /// No whole request has come since this moment.
     Idle(Moment),
-    Busy,
+    /// The latest request began at this moment.
+    Busy(Moment),
     Evicted,
 }
 
@@ -30,17 +32,17 @@ impl Seat {
         Arc::new(Self(Mutex::new(State::Idle(Moment::now()))))
     }
 
-    /// After this the connection is safe from eviction, so no request is cut off halfway.
-    pub fn mark_busy(&self) -> io::Result<()> {
+    /// Fails if the connection was evicted while idle, so that its request is not cut off halfway.
+    pub fn mark_busy(&self, now: Moment) -> io::Result<()> {
         match &mut *self.0.lock() {
             State::Evicted => return Err(io::ErrorKind::ConnectionAborted.into()),
-            state => *state = State::Busy,
+            state => *state = State::Busy(now),
         }
         Ok(())
     }
 
     pub fn mark_idle(&self, now: Moment) {
-        if let state @ State::Busy = &mut *self.0.lock() {
+        if let state @ State::Busy(_) = &mut *self.0.lock() {
             *state = State::Idle(now);
         }
     }
@@ -52,8 +54,8 @@ type Member = (Arc<Seat>, AbortHandle);
 pub(super) struct Roster {
     members: Vec<Member>,
     sweep_at: usize,
-    /// Those that were idle at the last search, the longest last.
-    candidates: Vec<(Moment, Member)>,
+    /// As the last search found them, the first to go last.
+    candidates: Vec<(State, Member)>,
     next_search: Moment,
 }
 
@@ -66,15 +68,15 @@ impl Roster {
         self.members.push((seat, task));
     }
 
-    /// Closes the connection that has been idle longest, and says whether there was one.
+    /// Closes the connection that has been idle longest, or else busy longest. Says whether there was one.
     pub fn evict_one(&mut self, now: Moment) -> bool {
         loop {
             if self.candidates.is_empty() && now >= self.next_search {
                 self.search(now);
             }
-            let Some((since, (seat, task))) = self.candidates.pop() else { return false };
+            let Some((found, (seat, task))) = self.candidates.pop() else { return false };
             let mut state = seat.0.lock();
-            if *state == State::Idle(since) && !task.is_finished() {
+            if *state == found && !task.is_finished() {
                 *state = State::Evicted;
                 task.abort();
                 return true;
@@ -83,12 +85,20 @@ impl Roster {
     }
 
     fn search(&mut self, now: Moment) {
-        let idle = self.members.iter().filter_map(|member| match *member.0.0.lock() {
-            State::Idle(since) if now.since(since) >= MIN_IDLE => Some((since, member.clone())),
-            _ => None,
+        let candidates = self.members.iter().filter_map(|member| {
+            let state = *member.0.0.lock();
+            let may_go = match state {
+                State::Idle(since) => now.since(since) >= MIN_IDLE,
+                State::Busy(since) => now.since(since) >= MIN_BUSY,
+                State::Evicted => false,
+            };
+            may_go.then(|| (state, member.clone()))
         });
-        self.candidates = idle.collect();
-        self.candidates.sort_by_key(|(since, _)| Reverse(*since));
+        self.candidates = candidates.collect();
+        // A few at a time, or the busy ones would go before those that have fallen idle since.
+        self.candidates.sort_by_key(|(state, _)| *state);
+        self.candidates.truncate(self.members.len().div_ceil(16));
+        self.candidates.reverse();
         self.next_search = now + MIN_TIME_BETWEEN_SEARCHES;
     }
 }

@@ -31,7 +31,7 @@ impl Duplex for tokio_rustls::server::TlsStream<Socket> {
 
 /// A TCP or Unix socket. It joins an event loop only when it first has to wait, which one that
 /// brings a single request need never do.
-pub(super) struct Accepted {
+pub struct Accepted {
     fresh: Option<socket2::Socket>,
     /// Its reads and writes are the same for a Unix socket.
     watched: Option<TcpStream>,

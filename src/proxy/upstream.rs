@@ -16,7 +16,7 @@ use pingora_core::upstreams::peer::HttpPeer;
 use tracing::{info, warn};
 
 use super::Address;
-use super::exchange::Nobody;
+use super::client::Nobody;
 use super::link::{Link, Sending};
 use super::status::UpstreamCounts;
 use crate::clock::Moment;
@@ -237,19 +237,23 @@ impl Upstreams {
     }
 }
 
+/// Each round is a task of its own, so that a panic ends only that one.
 async fn watch(upstreams: Weak<Upstreams>) {
     for round in 1.. {
         tokio::time::sleep(CHECK_EVERY).await;
         let Some(upstreams) = upstreams.upgrade() else { return };
-        let (backends, now) = (upstreams.backends.load_full(), Moment::now());
-        for idle in backends.iter().flat_map(|backend| &backend.idle) {
-            idle.lock()
-                .retain_mut(|link| now.since(link.idle_since) < MAX_IDLE_TIME && link.is_quiet());
-        }
-        futures_util::future::join_all(backends.iter().map(|backend| upstreams.check(backend)))
-            .await;
-        if round % CHECKS_PER_LOOKUP == 0 {
-            tokio::task::spawn_blocking(move || upstreams.resolve()).await.ok();
-        }
+        tokio::spawn(tend(upstreams, round)).await.ok();
+    }
+}
+
+async fn tend(upstreams: Arc<Upstreams>, round: u32) {
+    let (backends, now) = (upstreams.backends.load_full(), Moment::now());
+    for idle in backends.iter().flat_map(|backend| &backend.idle) {
+        idle.lock()
+            .retain_mut(|link| now.since(link.idle_since) < MAX_IDLE_TIME && link.is_quiet());
+    }
+    futures_util::future::join_all(backends.iter().map(|backend| upstreams.check(backend))).await;
+    if round.is_multiple_of(CHECKS_PER_LOOKUP) {
+        tokio::task::spawn_blocking(move || upstreams.resolve()).await.ok();
     }
 }

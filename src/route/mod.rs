@@ -52,7 +52,10 @@ pub struct Route {
 
 /// Keys that are always forwarded, in any spelling.
 #[derive(Debug)]
-pub struct Exceptions(HashSet<Box<[u8]>>);
+pub struct Exceptions {
+    folded: HashSet<Box<[u8]>>,
+    longest: usize,
+}
 
 impl Exceptions {
     pub fn new(keys: &[String]) -> Self {
@@ -65,11 +68,16 @@ impl Exceptions {
     }
 
     fn of<'a>(keys: impl Iterator<Item = &'a str>) -> Self {
-        Self(keys.map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect())
+        let folded: HashSet<Box<[u8]>> =
+            keys.map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect();
+        Self { longest: folded.iter().map(|key| key.len()).max().unwrap_or(0), folded }
     }
 
     fn contains(&self, key: &str) -> bool {
-        self.0.contains(Match::Loose.fold(key, &mut FoldBuffer::new()))
+        // Folding keeps every ASCII letter and digit, so a long key need not be folded.
+        let is_longer = key.len() > self.longest
+            && key.bytes().filter(u8::is_ascii_alphanumeric).nth(self.longest).is_some();
+        !is_longer && self.folded.contains(Match::Loose.fold(key, &mut FoldBuffer::new()))
     }
 }
 

@@ -138,9 +138,17 @@ impl WriteRules {
             .unwrap_or(is_safe_method(method))
     }
 
+    /// Any small write is read first: if its client left halfway, nobody could tell what it did.
     pub fn needs_body(&self, request: &Request) -> bool {
-        self.matching(request.method, request.path_and_query().0)
-            .any(|rule| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
+        let (method, path) = (request.method, request.path_and_query().0);
+        let length = request
+            .header("content-length")
+            .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        let is_small = length.is_some_and(|length: usize| length <= MAX_STUDIED_BODY_BYTES);
+        is_small && !self.is_harmless(method, path)
+            || self
+                .matching(method, path)
+                .any(|rule| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
     }
 
     /// Rules that look in the request are alternatives: one of them must find a key.

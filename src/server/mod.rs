@@ -7,14 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tracing::{error, info};
 
 use crate::admin;
 use crate::config::Config;
-use crate::proxy::{Address, Proxy, Workers};
+use crate::proxy::{Acceptor, Address, Proxy, Workers};
 pub use handover::Sockets;
 use site::build_site;
 
@@ -28,13 +27,15 @@ pub struct Server {
     config: Arc<Config>,
     workers: Workers,
     sockets: Sockets,
-    admin_task: JoinHandle<std::io::Result<()>>,
+    admin_task: JoinHandle<()>,
 }
 
 impl Server {
     /// Returns as soon as requests are forwarded. Must be called within a runtime.
     pub fn start(config: Config, mut sockets: Sockets) -> Result<Self> {
         rlimit::increase_nofile_limit(u64::MAX)?;
+        // With a handler, a write past `ulimit -f` fails as on a full disk, instead of killing us.
+        drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
         let mut listeners = Vec::new();
         for (address, is_tls) in config.listeners() {
             listeners.push((
@@ -47,20 +48,11 @@ impl Server {
             listeners.iter().map(|(listener, _)| listener.address()).collect::<Result<_, _>>()?;
         let admin = admin_listener.address()?;
 
-        let proxy =
-            Arc::new(Proxy::new(build_site(&config, config.threads(), None)?, config.threads()));
+        let proxy = Arc::new(Proxy::new(build_site(&config, None)?, config.threads()));
         let mut workers = Workers::start(proxy.clone())?;
         listeners.iter().try_for_each(|(listener, is_tls)| workers.listen(listener, *is_tls))?;
-        let router = admin::router(proxy.clone(), &admin);
-        let socket = admin_listener.duplicate()?;
-        let admin_task = match admin {
-            Address::Tcp(_) => tokio::spawn(
-                axum::serve(TcpListener::from_std(socket.into())?, router).into_future(),
-            ),
-            Address::Unix(_) => tokio::spawn(
-                axum::serve(UnixListener::from_std(socket.into())?, router).into_future(),
-            ),
-        };
+        let acceptor = Acceptor::new(&admin_listener)?;
+        let admin_task = tokio::spawn(admin::serve(acceptor, proxy.clone(), admin.clone()));
         Ok(Self { proxy, addresses, admin, config: Arc::new(config), workers, sockets, admin_task })
     }
 
@@ -116,7 +108,7 @@ impl Server {
                 is_applicable,
                 "a change to listen, admin or threads needs an upgrade (SIGUSR2) or a restart"
             );
-            proxy.replace_site(build_site(&config, config.threads(), Some((&old, &proxy.site())))?);
+            proxy.replace_site(build_site(&config, Some((&old, &proxy.site())))?);
             Ok(config)
         });
         match reload.await.unwrap_or_else(|panic| Err(panic.into())) {

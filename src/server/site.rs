@@ -6,23 +6,21 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tracing::warn;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, RouteCache};
 use crate::config::{Config, RouteConfig, SetConfig};
-use crate::gate::{Gate, GuardedRoute, RouteCache, WatchedSet};
+use crate::gate::{Gate, GuardedRoute, WatchedSet};
 use crate::keyset::KeySet;
 use crate::proxy::{AccessLog, Site, Upstreams};
 use crate::source;
 
 type Previous<'a> = Option<(&'a Config, &'a Site)>;
 
-/// Blocks. `threads` is fixed when the process starts.
-pub fn build_site(config: &Config, threads: usize, previous: Previous) -> Result<Site> {
+/// Blocks.
+pub fn build_site(config: &Config, previous: Previous) -> Result<Site> {
     let upstream = config.upstream_settings();
     // What was learned from one service says nothing about another.
-    let same_service = previous.filter(|(old, _)| {
-        old.upstream_settings().origins == upstream.origins
-            && old.cache_bytes() == config.cache_bytes()
-    });
+    let same_service =
+        previous.filter(|(old, _)| old.upstream_settings().origins == upstream.origins);
     let tls = config
         .tls
         .as_ref()
@@ -35,7 +33,7 @@ pub fn build_site(config: &Config, threads: usize, previous: Previous) -> Result
             AccessLog::open(&path).with_context(|| format!("access_log: {}", path.display()))
         })
         .transpose()?;
-    let upstreams = Upstreams::start(upstream, threads)?;
+    let upstreams = Upstreams::start(upstream, config.threads())?;
 
     let mut sets = BTreeMap::new();
     for (name, set) in &config.sets {
@@ -72,6 +70,7 @@ pub fn build_site(config: &Config, threads: usize, previous: Previous) -> Result
     for (name, set) in &config.sets {
         watched.extend(set.write_rules()?.map(|rules| WatchedSet::new(sets[name].clone(), rules)));
     }
+    cache.resize(config.cache_bytes());
     Ok(Site {
         gate: Gate::new(
             sets.into_values().collect(),

@@ -1,7 +1,7 @@
 //! Where keys come from, and how we learn that they have changed.
 
-mod built;
 mod file_state;
+mod filter_file;
 pub mod list;
 pub mod mysql;
 pub mod postgres;
@@ -17,10 +17,10 @@ use std::time::SystemTime;
 
 use crate::key::StoredKey;
 use crate::keyfilter::KeyFilter;
-pub use built::FilterFile;
+pub use filter_file::FilterFile;
 pub use selection::{Column, Selection};
 pub use server::ServerUrl;
-pub use tracking::{Lookups, Method, Tracking};
+pub use tracking::{KeyQueries, Method, Tracking};
 
 /// A change log keeps at least this many of its latest rows.
 const LOG_ROWS_KEPT: u32 = 100_000;
@@ -36,6 +36,9 @@ pub enum Error {
     /// The source has changed in a way that only a new scan can follow.
     #[error("{0}")]
     Lost(String),
+    /// Like `Lost`, but no fault: this is how a source without a log or a probe shows any change.
+    #[error("the {0} has changed")]
+    Changed(&'static str),
 }
 
 impl Error {
@@ -217,7 +220,7 @@ pub enum Progress {
     Probed,
 }
 
-/// A check that is cheap enough for the threads that serve requests, and never waits.
+/// A check that is cheap enough for the threads that serve requests, and never waits for the source.
 pub trait Witness: Send + Sync {
     /// True only if nothing has been committed since the cursor's position.
     fn is_unchanged(&self) -> bool;

@@ -10,8 +10,8 @@ use mysql_async::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 use super::server::{KEEPALIVE, Session, TLS_ADVICE};
 use super::tracking::NoProbe;
 use super::{
-    Change, Column, Cursor, Error, Lookups, Numbers, Progress, Result, Scan, Selection, ServerUrl,
-    Source, Tracking, text_of_blob,
+    Change, Column, Cursor, Error, KeyQueries, Numbers, Progress, Result, Scan, Selection,
+    ServerUrl, Source, Tracking, text_of_blob,
 };
 use crate::key::{Match, StoredKey};
 
@@ -20,12 +20,12 @@ const BINARY_CHARACTER_SET: u16 = 63;
 
 pub struct Mysql {
     pub server: ServerUrl,
-    pub lookups: Lookups,
+    pub key_queries: KeyQueries,
 }
 
 impl Mysql {
     fn open(&self, mut sink: Option<&mut dyn FnMut(StoredKey)>) -> Result<Scan> {
-        let queries = self.lookups.selection.queries(|column| {
+        let queries = self.key_queries.selection.queries(|column| {
             format!("SELECT {} FROM {}", quote(&column.name), quote(&column.table))
         });
         let mut session = Session::new()?;
@@ -59,13 +59,13 @@ impl Mysql {
         numeric: &[bool],
     ) -> Result<Result<String, NoProbe>> {
         let mut selects = Vec::new();
-        match (&self.lookups.probe, &self.lookups.selection) {
+        match (&self.key_queries.probe, &self.key_queries.selection) {
             (Some(own), _) if uses_index(connection, own).await? => selects.push(own.clone()),
             (Some(_), _) => return Ok(Err(NoProbe::own_query_is_slow())),
             (None, Selection::Query(_)) => return Ok(Err(NoProbe::NotATable)),
             (None, Selection::Columns(columns)) => {
                 for (column, numeric) in columns.iter().zip(numeric) {
-                    let matching = if *numeric { Match::Exact } else { self.lookups.matching };
+                    let matching = if *numeric { Match::Exact } else { self.key_queries.matching };
                     match select(connection, column, matching).await? {
                         Ok(select) => selects.push(select),
                         no_probe => return Ok(no_probe),
@@ -83,7 +83,7 @@ impl Mysql {
 
 impl Source for Mysql {
     fn describe(&self) -> String {
-        format!("{} in {}", self.lookups.selection, self.server)
+        format!("{} in {}", self.key_queries.selection, self.server)
     }
 
     fn verify(&self) -> Result<()> {
@@ -114,6 +114,12 @@ async fn connect(server: &ServerUrl) -> Result<Conn> {
             .ssl_opts(SslOpts::default().with_disable_built_in_roots(true).with_root_certs(roots));
     }
     let mut connection = Conn::new(options).await?;
+    // Few accounts may ask this, and MySQL before 8.0.22 does not know it.
+    if let Ok(Some::<Row>(_)) = connection.query_first("SHOW REPLICA STATUS").await {
+        return Err(Error::unavailable(
+            "the server is a replica, which lags behind commits; name the primary",
+        ));
+    }
     refuse_replica(connection.query_first("SELECT @@read_only + 0").await? != Some(0))
         .map(|()| connection)
 }

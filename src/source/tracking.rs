@@ -5,8 +5,11 @@ use serde::Serialize;
 use super::{Column, Selection};
 use crate::key::Match;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Method {
     ChangeLog,
     Probe,
@@ -40,7 +43,7 @@ impl Tracking {
 
 /// The keys of a database, and what is needed to look one of them up.
 #[derive(Clone, Debug)]
-pub struct Lookups {
+pub struct KeyQueries {
     pub selection: Selection,
     pub matching: Match,
     /// The operator's own query, which returns a row if `{key}` exists.

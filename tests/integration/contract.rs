@@ -156,9 +156,6 @@ fn keeps_the_contract_with_a_log(database: &dyn Database, cut_log: &str) {
     assert_eq!(following(&scene), "change_log");
 }
 
-/// Its name is part of what users store, so it is pinned here.
-const LOG: &str = "users_name_2be96812";
-
 #[test]
 fn sqlite_with_a_probe() {
     keeps_the_contract_with_a_probe(&Sqlite::new("wal", 100));
@@ -167,8 +164,9 @@ fn sqlite_with_a_probe() {
 #[test]
 fn sqlite_with_a_log() {
     for journal_mode in ["wal", "delete"] {
-        let cut =
-            format!("DELETE FROM bloomgate_{LOG}; INSERT INTO bloomgate_{LOG} (nonce) VALUES (1)");
+        let cut = format!(
+            "DELETE FROM bloomgate_{CHANGE_LOG}; INSERT INTO bloomgate_{CHANGE_LOG} (nonce) VALUES (1)"
+        );
         keeps_the_contract_with_a_log(&Sqlite::new(journal_mode, 100), &cut);
     }
 }
@@ -180,7 +178,10 @@ fn postgres_with_a_probe() {
 
 #[test]
 fn postgres_with_a_log() {
-    keeps_the_contract_with_a_log(&Postgres::new(100), &format!("DELETE FROM bloomgate.log_{LOG}"));
+    keeps_the_contract_with_a_log(
+        &Postgres::new(100),
+        &format!("DELETE FROM bloomgate.log_{CHANGE_LOG}"),
+    );
 }
 
 #[test]

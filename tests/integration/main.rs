@@ -3,11 +3,13 @@
 mod answers;
 mod browser;
 mod cache;
+mod chaos;
 mod commands;
 mod contract;
 mod examples;
 mod forwarding;
 mod harness;
+mod limits;
 mod lists;
 mod monitoring;
 mod operating;

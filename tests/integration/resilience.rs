@@ -147,11 +147,6 @@ fn timeouts_and_limits_end_what_would_never_end() {
         "an idle connection is closed"
     );
     assert_eq!(scene.gate.metric("upstream_errors_total", "timeout"), 1.0);
-
-    let mut scene = Scene::start(Service::start(directory), "limits: { connections: 1 }");
-    scene.client.get("/yes");
-    assert!(matches!(scene.gate.client().stream().read(&mut [0]), Ok(0) | Err(_)));
-    assert_eq!(scene.client.get("/yes").status(), 200);
 }
 
 #[test]

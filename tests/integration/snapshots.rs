@@ -180,26 +180,6 @@ fn a_damaged_journal_is_not_read_as_empty() {
     scene.gate.await_set("the loss", |set| set["export"].to_string().contains("journal was lost"));
 }
 
-struct Redis(Daemon);
-
-impl Redis {
-    const SERVE: &str = "redis-server --port $PORT --bind 127.0.0.1 --save ''";
-
-    fn start() -> Self {
-        let mut daemon = Daemon::new("KILL");
-        daemon.start(Self::SERVE);
-        Self(daemon)
-    }
-
-    fn run(&self, command: &str) {
-        run(&mut self.0.command(&format!("redis-cli -p $PORT {command}")));
-    }
-
-    fn setting(&self) -> String {
-        format!("redis: redis://127.0.0.1:{}", self.0.port)
-    }
-}
-
 #[test]
 fn replicas_share_their_writes_whatever_happens_to_redis() {
     let (export, mut redis) = (Sqlite::new("delete", 100), Redis::start());

@@ -2,6 +2,7 @@
 
 mod download;
 mod file;
+mod lines;
 mod program;
 mod read;
 mod table;
@@ -20,8 +21,9 @@ use super::{
 use crate::key::{StoredKey, is_canonical_integer};
 pub use download::Download;
 use file::FileWatch;
+pub use lines::{as_text, for_each_line};
 pub use program::Program;
-pub use read::{Format, Reading, as_text, for_each_line};
+pub use read::{Format, Reading};
 
 const MAX_TITLE_LINES: u64 = 3;
 
@@ -131,7 +133,7 @@ impl Cursor for ListCursor {
     fn catch_up(&mut self, _: &[&str], _: &mut dyn FnMut(Change)) -> Result<Progress> {
         match self.0.as_ref().is_none_or(|file| file.check(true)) {
             true => Ok(Progress::Current),
-            false => Err(Error::Lost("the file has changed".into())),
+            false => Err(Error::Changed("file")),
         }
     }
 

@@ -2,18 +2,17 @@
 //!
 //! What cannot be read is an error and never skipped, since skipping would deny a key.
 
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{BufReader, Cursor, Read};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
+use super::lines::{as_text, check_key, for_each_line};
 use super::table;
 use crate::compression::decompressed;
 use crate::key::all_bytes;
 use crate::message::Pointer;
 
-/// Of a line, and of a table's cell.
-pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema, clap::ValueEnum)]
@@ -109,11 +108,6 @@ impl Reading {
     }
 }
 
-/// UTF-8, or whatever a byte order mark says.
-pub fn as_text(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
-
 /// A few lines may have a second cell. Both readings are kept, as a key too many does no harm.
 fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
     let is_odd = |byte: u8| {
@@ -128,16 +122,6 @@ fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_key(key: &str) -> Result<&str> {
-    let is_printable = all_bytes(key, |byte| (byte >= b' ') | (byte == b'\t'));
-    ensure!(is_printable, "a key contains a line break or a control character");
-    Ok(key)
-}
-
-pub(super) fn not_utf8() -> anyhow::Error {
-    anyhow!("this is not UTF-8; save the file in that encoding")
-}
-
 fn read_json(line: &str, field: &str, pointer: &Pointer, sink: &mut dyn FnMut(&str)) -> Result<()> {
     let (mut has_field, mut checked) = (false, Ok(()));
     let found = pointer.find(line, |value| {
@@ -150,40 +134,4 @@ fn read_json(line: &str, field: &str, pointer: &Pointer, sink: &mut dyn FnMut(&s
     found.map_err(|error| anyhow!("this is not a JSON object with a key in {field:?}: {error}"))?;
     ensure!(has_field, "there is no field {field:?}");
     checked
-}
-
-/// Passes each line that is not blank, trimmed. A line ends at LF, CRLF or CR.
-pub fn for_each_line(input: impl Read, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    let mut input = BufReader::with_capacity(1 << 17, input);
-    let (mut pending, mut number, mut after_cr) = (Vec::new(), 1u64, false);
-    loop {
-        let more = input.fill_buf()?;
-        let count = more.len();
-        pending.extend_from_slice(if count == 0 { b"\n" } else { more });
-        input.consume(count);
-        let whole = memchr::memrchr2(b'\n', b'\r', &pending).map_or(0, |last| last + 1);
-        // Up to a byte that is not UTF-8, so that the error can name its line.
-        let text = str::from_utf8(&pending[..whole]).unwrap_or_else(|error| {
-            str::from_utf8(&pending[..error.valid_up_to()]).unwrap_or_default()
-        });
-        let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()) {
-            let (line, is_cr) = (text[start..end].trim(), pending[end] == b'\r');
-            if !line.is_empty() {
-                take(line).with_context(|| format!("line {number}"))?;
-            }
-            number += u64::from(is_cr || !after_cr || end > start);
-            (start, after_cr) = (end + 1, is_cr);
-        }
-        if text.len() < whole {
-            return Err(not_utf8().context(format!("line {number}")));
-        }
-        pending.drain(..whole);
-        if pending.len() > MAX_LINE_BYTES {
-            bail!("line {number} is longer than 1 MiB");
-        }
-        if count == 0 {
-            return Ok(());
-        }
-    }
 }

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail, ensure};
 use csv_core::ReadFieldResult;
 
-use super::read::{MAX_LINE_BYTES, check_key, not_utf8};
+use super::lines::{MAX_LINE_BYTES, check_key, not_utf8};
 
 pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header may follow this many title rows.

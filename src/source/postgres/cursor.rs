@@ -11,7 +11,7 @@ use super::{literal, table_name};
 use crate::key::StoredKey;
 use crate::source::server::Session;
 use crate::source::{
-    Change, Column, Cursor, Error, Lookups, Method, Progress, Result, ServerUrl, Tracking,
+    Change, Column, Cursor, Error, KeyQueries, Method, Progress, Result, ServerUrl, Tracking,
 };
 
 const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text";
@@ -45,10 +45,10 @@ pub struct Following {
 impl Following {
     pub async fn choose(
         connection: &mut Connection,
-        lookups: &Lookups,
+        key_queries: &KeyQueries,
         readings: &[Reading],
     ) -> Result<Self> {
-        let columns = lookups.selection.columns();
+        let columns = key_queries.selection.columns();
         let state = format!(
             "SELECT pg_current_snapshot()::text, ({})",
             fingerprint(connection, columns).await?
@@ -77,7 +77,7 @@ impl Following {
         } else {
             let fault = fault
                 .or((sound > 0).then(|| "only some of the set's columns have a change log".into()));
-            let probe = plan::probe(connection, lookups, readings).await?;
+            let probe = plan::probe(connection, key_queries, readings).await?;
             let (tracking, numeric) =
                 (Tracking::without_log(&probe, fault), readings.iter().all(Reading::is_numeric));
             (probe.map_or(Way::Rescan, |query| Way::Probe { query, numeric }), tracking)
@@ -132,7 +132,7 @@ impl Following {
             }
         }
         let Way::Probe { query, numeric } = &self.way else {
-            return Err(Error::Lost("the database has changed".into()));
+            return Err(Error::Changed("database"));
         };
         let statement = connection.prepared(query).await?;
         let found = connection.client.query(&statement, &[&waiting]).await?;

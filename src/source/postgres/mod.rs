@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 
 use super::selection::quote;
 use super::server::Session;
-use super::{Error, LogAction, Lookups, Numbers, Result, Scan, Selection, ServerUrl, Source};
+use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Selection, ServerUrl, Source};
 use crate::key::StoredKey;
 use connection::Connection;
 use cursor::{Following, Position, PostgresCursor};
@@ -18,7 +18,7 @@ use plan::Reading;
 
 pub struct Postgres {
     pub server: ServerUrl,
-    pub lookups: Lookups,
+    pub key_queries: KeyQueries,
 }
 
 impl Postgres {
@@ -41,8 +41,8 @@ impl Postgres {
         let (mut following, readings) =
             session.run(Connection::open(&self.server), async |connection| {
                 connection.client.batch_execute("BEGIN READ ONLY").await?;
-                let readings = Reading::all(connection, &self.lookups.selection).await?;
-                let following = Following::choose(connection, &self.lookups, &readings).await?;
+                let readings = Reading::all(connection, &self.key_queries.selection).await?;
+                let following = Following::choose(connection, &self.key_queries, &readings).await?;
                 if let Some(sink) = &mut sink {
                     read_keys(connection, &readings, sink).await?;
                 }
@@ -81,7 +81,7 @@ async fn read_keys(
 
 impl Source for Postgres {
     fn describe(&self) -> String {
-        format!("{} in {}", self.lookups.selection, self.server)
+        format!("{} in {}", self.key_queries.selection, self.server)
     }
 
     fn verify(&self) -> Result<()> {
@@ -97,7 +97,7 @@ impl Source for Postgres {
     }
 
     fn log_script(&self, action: LogAction) -> Result<String> {
-        self.lookups.selection.log_script("BEGIN;\nSET LOCAL lock_timeout = '2s';", |column| {
+        self.key_queries.selection.log_script("BEGIN;\nSET LOCAL lock_timeout = '2s';", |column| {
             match action {
                 LogAction::Install => Log(column).installation(),
                 LogAction::Remove => Log(column).removal(),

@@ -9,7 +9,7 @@ use super::{literal, table_name};
 use crate::key::Match;
 use crate::source::selection::quote;
 use crate::source::tracking::NoProbe;
-use crate::source::{Column, Error, Lookups, Result, Selection};
+use crate::source::{Column, Error, KeyQueries, Result, Selection};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyType {
@@ -69,11 +69,11 @@ impl Reading {
 /// A query that returns those of the keys in `$1` that exist.
 pub async fn probe(
     connection: &Connection,
-    lookups: &Lookups,
+    key_queries: &KeyQueries,
     readings: &[Reading],
 ) -> Result<Result<String, NoProbe>> {
     let mut selects = Vec::new();
-    match (&lookups.probe, &lookups.selection) {
+    match (&key_queries.probe, &key_queries.selection) {
         (Some(own), _) => {
             selects.push(own.replace("{key}", "waiting.key"));
             if !uses_index(connection, &selects[0]).await? {
@@ -83,7 +83,7 @@ pub async fn probe(
         (None, Selection::Query(_)) => return Ok(Err(NoProbe::NotATable)),
         (None, Selection::Columns(columns)) => {
             for (column, reading) in columns.iter().zip(readings) {
-                match select(connection, column, reading.key_type, lookups.matching).await? {
+                match select(connection, column, reading.key_type, key_queries.matching).await? {
                     Ok(select) => selects.push(select),
                     no_probe => return Ok(no_probe),
                 }

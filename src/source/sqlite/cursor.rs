@@ -11,7 +11,9 @@ use super::probe::Probe;
 use super::scan::Plan;
 use super::watch::Watch;
 use crate::source::tracking::NoProbe;
-use crate::source::{Change, Cursor, Error, Lookups, Method, Progress, Result, Tracking, Witness};
+use crate::source::{
+    Change, Cursor, Error, KeyQueries, Method, Progress, Result, Tracking, Witness,
+};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Position {
@@ -45,13 +47,13 @@ impl Following {
     /// Must run within a transaction.
     pub fn choose(
         connection: &Connection,
-        lookups: &Lookups,
+        key_queries: &KeyQueries,
         plans: &[Plan],
         is_wal: bool,
     ) -> Result<Self> {
         let mut position =
             Position { schema_version: schema_version(connection)?, marks: Vec::new() };
-        let logs: Vec<Log> = lookups.selection.columns().iter().map(Log::of).collect();
+        let logs: Vec<Log> = key_queries.selection.columns().iter().map(Log::of).collect();
         let mut fault = None;
         if logs
             .iter()
@@ -69,7 +71,7 @@ impl Following {
                 Err(cause) => fault = Some(cause),
             }
         }
-        let probe = Probe::plan(connection, lookups, plans)?;
+        let probe = Probe::plan(connection, key_queries, plans)?;
         let probe = if is_wal { probe } else { Err(NoProbe::RollbackJournal) };
         let tracking = Tracking::without_log(&probe, fault);
         Ok(Self { way: probe.map_or(Way::Rescan, Way::Probe), tracking, position })
@@ -105,13 +107,9 @@ impl Following {
             Way::Probe(probe) => probe
                 .run(connection, waiting, |key| apply(Change::Found(key)))
                 .map(|()| Progress::Probed),
-            Way::Rescan => Err(changed()),
+            Way::Rescan => Err(Error::Changed("database")),
         }
     }
-}
-
-fn changed() -> Error {
-    Error::Lost("the database has changed".into())
 }
 
 fn schema_version(connection: &Connection) -> Result<i64> {
@@ -138,7 +136,7 @@ impl Cursor for SqliteCursor {
             return Ok(Progress::Current);
         }
         if matches!(self.following.way, Way::Rescan) {
-            return Err(changed());
+            return Err(Error::Changed("database"));
         }
         let before = self.following.position.clone();
         let read = self.watch.read(&mut self.database, |database| {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Error, LogAction, Lookups, Numbers, Result, Scan, Source};
+use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Source};
 use crate::key::StoredKey;
 use cursor::{Following, SqliteCursor};
 use database::{BRIEF_PATIENCE, Database, SCAN_PATIENCE};
@@ -26,9 +26,9 @@ pub use watch::Watch;
 
 pub struct Sqlite {
     pub path: PathBuf,
-    pub lookups: Lookups,
+    pub key_queries: KeyQueries,
     /// An export is only ever read whole.
-    pub is_export: bool,
+    pub is_snapshot: bool,
 }
 
 /// The database as one transaction saw it.
@@ -45,12 +45,15 @@ impl Sqlite {
         let mut database = Database::open(&self.path, SCAN_PATIENCE)?;
         let watch = Watch::beside(&self.path, &database)?;
         let (stamp, (following, plans)) = watch.read(&mut database, |database| {
-            let plans = Plan::all(database, &self.lookups.selection)?;
-            let following = match self.is_export {
+            let plans = Plan::all(database, &self.key_queries.selection)?;
+            let following = match self.is_snapshot {
                 true => Following::by_rescan(),
-                false => {
-                    Following::choose(&database.connection, &self.lookups, &plans, watch.is_wal())?
-                }
+                false => Following::choose(
+                    &database.connection,
+                    &self.key_queries,
+                    &plans,
+                    watch.is_wal(),
+                )?,
             };
             Ok((following, plans))
         })?;
@@ -74,13 +77,13 @@ impl Opened {
 
 impl Source for Sqlite {
     fn describe(&self) -> String {
-        format!("{} in {}", self.lookups.selection, self.path.display())
+        format!("{} in {}", self.key_queries.selection, self.path.display())
     }
 
     fn verify(&self) -> Result<()> {
         let mut database = Database::open(&self.path, BRIEF_PATIENCE)?;
-        let plans = Plan::all(&mut database, &self.lookups.selection)?;
-        Probe::plan(&database.connection, &self.lookups, &plans).map(drop)
+        let plans = Plan::all(&mut database, &self.key_queries.selection)?;
+        Probe::plan(&database.connection, &self.key_queries, &plans).map(drop)
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
@@ -103,7 +106,7 @@ impl Source for Sqlite {
     }
 
     fn log_script(&self, action: LogAction) -> Result<String> {
-        self.lookups.selection.log_script("BEGIN IMMEDIATE;", |column| match action {
+        self.key_queries.selection.log_script("BEGIN IMMEDIATE;", |column| match action {
             LogAction::Install => Log::of(column).installation(),
             LogAction::Remove => Log::of(column).removal(),
         })

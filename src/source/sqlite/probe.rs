@@ -6,7 +6,7 @@ use super::scan::{Plan, uses_index};
 use crate::key::{Match, StoredKey};
 use crate::source::selection::quote;
 use crate::source::tracking::NoProbe;
-use crate::source::{Column, Lookups, Result, Selection};
+use crate::source::{Column, KeyQueries, Result, Selection};
 
 /// Returns a row if `?1` exists.
 pub struct Probe {
@@ -17,10 +17,10 @@ pub struct Probe {
 impl Probe {
     pub fn plan(
         connection: &Connection,
-        lookups: &Lookups,
+        key_queries: &KeyQueries,
         plans: &[Plan],
     ) -> Result<Result<Self, NoProbe>> {
-        let query = match (&lookups.probe, &lookups.selection) {
+        let query = match (&key_queries.probe, &key_queries.selection) {
             (Some(own), _) => {
                 let query = own.replace("{key}", "?1");
                 connection.prepare(&query)?;
@@ -33,7 +33,7 @@ impl Probe {
                 let selects = columns
                     .iter()
                     .zip(plans)
-                    .map(|(column, plan)| select(connection, column, plan, lookups.matching));
+                    .map(|(column, plan)| select(connection, column, plan, key_queries.matching));
                 selects.collect::<Result<Vec<_>, _>>().map(|selects| selects.join(" UNION ALL "))
             }
         };

@@ -8,6 +8,9 @@ use tempfile::TempDir;
 
 use super::{Gate, bloomgate, run, stored};
 
+/// Its name is part of what users store, so it is pinned here.
+pub const CHANGE_LOG: &str = "users_name_2be96812";
+
 pub fn changelog(action: &str, sets: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let config =

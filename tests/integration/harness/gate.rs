@@ -15,7 +15,11 @@ use super::{Client, eventually, send_signal};
 pub const TOKEN: &str = "a-token-for-the-tests";
 
 pub fn bloomgate() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_bloomgate"))
+    Command::new(program())
+}
+
+fn program() -> String {
+    std::env::var("BLOOMGATE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_bloomgate").into())
 }
 
 pub struct Gate {
@@ -23,6 +27,7 @@ pub struct Gate {
     pub admin: SocketAddr,
     pub process: Child,
     folder: Arc<TempDir>,
+    wrapper: &'static str,
     log: Arc<Mutex<String>>,
 }
 
@@ -34,9 +39,14 @@ impl Gate {
 
     /// The error is what the gate said before it failed.
     pub fn try_start(yaml: &str) -> Result<Self, String> {
+        Self::try_start_under("", yaml)
+    }
+
+    /// `wrapper` is a command that changes the process's limits, and then becomes the gate.
+    pub fn try_start_under(wrapper: &'static str, yaml: &str) -> Result<Self, String> {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         Self::write_config(folder.path(), yaml);
-        Self::launch(folder)
+        Self::launch(wrapper, folder)
     }
 
     /// Adds listeners on free ports, unless the YAML has its own.
@@ -50,8 +60,10 @@ impl Gate {
         path
     }
 
-    fn launch(folder: Arc<TempDir>) -> Result<Self, String> {
-        let mut process = bloomgate()
+    fn launch(wrapper: &'static str, folder: Arc<TempDir>) -> Result<Self, String> {
+        let mut process = Command::new("env")
+            .args(wrapper.split_whitespace())
+            .arg(program())
             .arg("serve")
             .current_dir(folder.path())
             .stderr(Stdio::piped())
@@ -77,6 +89,7 @@ impl Gate {
             admin: field("admin="),
             process,
             folder,
+            wrapper,
             log: log.clone(),
         };
         std::thread::spawn(move || lines.for_each(|line| record(&log, &line)));
@@ -87,7 +100,7 @@ impl Gate {
         self.signal(signal);
         self.process.wait().unwrap();
         meanwhile();
-        *self = Self::launch(self.folder.clone()).unwrap();
+        *self = Self::launch(self.wrapper, self.folder.clone()).unwrap();
     }
 
     /// Returns once the gate has taken or refused the new configuration.
@@ -99,18 +112,18 @@ impl Gate {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status =
             std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            * 1024
+        let kibibytes = status.split(field).nth(1).unwrap().split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() * 1024
     }
 
     pub fn folder(&self) -> &Path {

@@ -87,13 +87,17 @@ impl Client {
         Self { address, connection: None }
     }
 
+    pub fn over(stream: TcpStream) -> Option<Self> {
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.set_nodelay(true).ok()?;
+        Some(Self { address: stream.peer_addr().ok()?, connection: Some(BufReader::new(stream)) })
+    }
+
     pub fn stream(&mut self) -> &mut BufReader<TcpStream> {
-        self.connection.get_or_insert_with(|| {
-            let stream = TcpStream::connect(self.address).unwrap();
-            stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-            stream.set_nodelay(true).unwrap();
-            BufReader::new(stream)
-        })
+        if self.connection.is_none() {
+            *self = Self::over(TcpStream::connect(self.address).unwrap()).unwrap();
+        }
+        self.connection.as_mut().unwrap()
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {

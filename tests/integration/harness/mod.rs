@@ -12,11 +12,13 @@ mod service;
 
 use std::time::{Duration, Instant};
 
-pub use database::{Database, Sqlite, changelog};
+pub use database::{CHANGE_LOG, Database, Sqlite, changelog};
 pub use demo::Demo;
 pub use gate::{Gate, TOKEN, bloomgate};
 pub use http::{Client, Message};
-pub use servers::{Daemon, Mariadb, Postgres, free_port, make_certificates, run, send_signal};
+pub use servers::{
+    Daemon, Mariadb, Postgres, Redis, free_port, make_certificates, run, send_signal,
+};
 pub use service::{Service, directory, respond};
 
 pub const USER_ROUTE: &str = "routes: [{ name: user, path: '/users/{key}', set: users }]";

@@ -89,6 +89,10 @@ impl Daemon {
         }
     }
 
+    pub fn signal(&self, name: &str) {
+        send_signal(self.process.as_ref().unwrap().id(), name);
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -238,5 +242,25 @@ impl Database for Mariadb {
     #[track_caller]
     fn execute(&self, sql: &str) {
         self.runtime.block_on(self.connection.borrow_mut().query_drop(sql)).unwrap();
+    }
+}
+
+pub struct Redis(pub Daemon);
+
+impl Redis {
+    pub const SERVE: &str = "redis-server --port $PORT --bind 127.0.0.1 --save ''";
+
+    pub fn start() -> Self {
+        let mut daemon = Daemon::new("KILL");
+        daemon.start(Self::SERVE);
+        Self(daemon)
+    }
+
+    pub fn run(&self, command: &str) {
+        run(&mut self.0.command(&format!("redis-cli -p $PORT {command}")));
+    }
+
+    pub fn setting(&self) -> String {
+        format!("redis: redis://127.0.0.1:{}", self.0.port)
     }
 }

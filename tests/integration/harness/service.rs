@@ -18,7 +18,8 @@ pub struct Service {
 struct State {
     visits: HashMap<String, usize>,
     last: Message,
-    connections: Vec<TcpStream>,
+    connections: usize,
+    open: HashMap<usize, TcpStream>,
     stopped: bool,
 }
 
@@ -64,9 +65,12 @@ impl Service {
         let service = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let (state, handler) = (service.state.clone(), Arc::new(handler));
         std::thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !state.lock().stopped) {
-                stream.set_nodelay(true).unwrap();
-                state.lock().connections.push(stream.try_clone().unwrap());
+            for (id, stream) in
+                listener.incoming().flatten().take_while(|_| !state.lock().stopped).enumerate()
+            {
+                stream.set_nodelay(true).ok();
+                state.lock().connections += 1;
+                state.lock().open.insert(id, stream.try_clone().unwrap());
                 let (state, handler, mut stream) =
                     (state.clone(), handler.clone(), BufReader::new(stream));
                 std::thread::spawn(move || {
@@ -80,6 +84,7 @@ impl Service {
                         .is_some()
                     {}
                     stream.get_ref().shutdown(Shutdown::Both).ok();
+                    state.lock().open.remove(&id);
                 });
             }
         });
@@ -103,7 +108,7 @@ impl Service {
     }
 
     pub fn connections(&self) -> usize {
-        self.state.lock().connections.len()
+        self.state.lock().connections
     }
 
     pub fn last_request(&self) -> Message {
@@ -114,10 +119,6 @@ impl Service {
         self.state.lock().stopped = true;
         // Wakes the accepting thread, which then closes the listener.
         while TcpStream::connect(self.address).is_ok() {}
-        self.state
-            .lock()
-            .connections
-            .iter()
-            .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        self.state.lock().open.values().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
     }
 }

@@ -105,7 +105,7 @@ pub struct Traffic {
     visitors: ArcSwap<Visitors>,
     /// A filter takes one writer at a time.
     admitting: Mutex<()>,
-    pub(super) first_time_visitors: Counter,
+    pub first_time_visitors: Counter,
 }
 
 fn visitor_filter(seeds: Seeds) -> Arc<Filter> {
@@ -141,7 +141,7 @@ impl Default for Traffic {
 }
 
 impl Traffic {
-    pub(super) fn note_visit(&self, request: &Request) {
+    pub fn note_visit(&self, request: &Request) {
         let visitors = self.visitors.load();
         let hash = match client_of(request) {
             IpAddr::V4(address) => visitors.current.hash(&address.octets()),
@@ -166,7 +166,7 @@ impl Traffic {
     }
 
     /// `key` is missing if it must not be shown.
-    pub(super) fn note_miss(&self, request: &Request, key: Option<&str>) {
+    pub fn note_miss(&self, request: &Request, key: Option<&str>) {
         thread_local! {
             static THIS_SECOND: Cell<(Moment, u32)> = Cell::default();
         }
@@ -186,7 +186,7 @@ impl Traffic {
         }
     }
 
-    pub(super) fn most_missed(&self) -> MostMissed {
+    pub fn most_missed(&self) -> MostMissed {
         MostMissed { keys: self.keys.lock().top.clone(), clients: self.clients.lock().top.clone() }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::exchange::Incoming;
+use super::client::Incoming;
 use crate::message::{Header, values};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use crate::cache::{Cache, Entry, Flight, Freshness, Stored, Usability, Wishes};
+use super::policy::forbids_reuse;
+use super::{Cache, Entry, Flight, Freshness, Stored, Usability, Wishes};
 use crate::clock::{AtomicMoment, Moment};
 use crate::key::Changes;
 use crate::message::{Content, Header, Request, Wire, status_has_body, values};
@@ -15,7 +16,7 @@ use crate::route::PlainRequest;
 pub struct RouteCache {
     cache: Arc<Cache>,
     ttl: Option<Duration>,
-    pub(super) changes: Arc<Changes>,
+    pub changes: Arc<Changes>,
     /// Keeps this route's entries apart from those of a route that it replaces.
     id: u64,
     purged_at: AtomicMoment,
@@ -25,7 +26,7 @@ pub struct RouteCache {
     has_declined: AtomicBool,
 }
 
-pub(super) enum Found<'a> {
+pub enum Found<'a> {
     Usable(Arc<Stored>, Usability),
     /// The service denied the key at this moment.
     Denied(Moment, Fill<'a>),
@@ -33,7 +34,7 @@ pub(super) enum Found<'a> {
 }
 
 /// A forwarded request whose response may be kept.
-pub(super) struct Fill<'a> {
+pub struct Fill<'a> {
     route: &'a RouteCache,
     pub stale: Option<Arc<Stored>>,
     flight: Option<Flight<'a>>,
@@ -57,7 +58,7 @@ impl RouteCache {
         }
     }
 
-    pub(super) fn purge(&self) {
+    pub fn purge(&self) {
         self.purged_at.advance(Moment::now());
     }
 
@@ -84,7 +85,7 @@ impl RouteCache {
     }
 
     /// What the cache holds now, without waiting for anyone.
-    pub(super) fn peek(&self, plain: &PlainRequest, wishes: Wishes) -> Found<'_> {
+    pub fn peek(&self, plain: &PlainRequest, wishes: Wishes) -> Found<'_> {
         self.judge(self.entry(&self.key(plain), plain), plain, wishes)
     }
 
@@ -109,13 +110,13 @@ impl RouteCache {
     }
 
     /// Waits for an identical request that is on its way, if its response is likely to be shared.
-    pub(super) async fn find(
+    pub async fn find(
         &self,
         plain: &PlainRequest<'_>,
         wishes: Wishes,
         is_same_variant: impl FnOnce() -> bool,
     ) -> Found<'_> {
-        let is_promising = self.has_shared.load(Relaxed) || !self.has_declined.load(Relaxed);
+        let is_promising = self.is_promising();
         if !is_promising && !self.has_entries.load(Relaxed) {
             return self.judge(None, plain, wishes);
         }
@@ -146,7 +147,7 @@ impl RouteCache {
     }
 
     /// Nothing, if the response is fresh by now, or another request is refreshing it.
-    pub(super) fn refresh(&self, plain: &PlainRequest) -> Option<Fill<'_>> {
+    pub fn refresh(&self, plain: &PlainRequest) -> Option<Fill<'_>> {
         let flight = self.cache.lead(&self.key(plain)).ok();
         match (self.peek(plain, Wishes::default()), flight) {
             (Found::Usable(stored, Usability::WhileRevalidating), flight @ Some(_)) => Some(Fill {
@@ -158,6 +159,11 @@ impl RouteCache {
             }),
             _ => None,
         }
+    }
+
+    /// Whether the route's responses may yet turn out to be shareable.
+    fn is_promising(&self) -> bool {
+        self.has_shared.load(Relaxed) || !self.has_declined.load(Relaxed)
     }
 
     fn put(&self, plain: &PlainRequest, entry: Entry) {
@@ -193,8 +199,7 @@ impl Fill<'_> {
 
     /// Whether [`Self::keep`] has anything to do.
     pub fn wants(&self, status: u16) -> bool {
-        let is_news = self.route.has_shared.load(Relaxed) || !self.route.has_declined.load(Relaxed);
-        self.freshness.is_some() || is_news && status < 500 && status != 304
+        self.freshness.is_some() || self.route.is_promising() && status < 500 && status != 304
     }
 
     /// `content` is missing if the response was too large, or not to be kept.
@@ -217,8 +222,10 @@ impl Fill<'_> {
         }
     }
 
-    pub fn keep_denial(self, plain: &PlainRequest) {
-        self.route.put(plain, Entry::Denied(self.requested_at));
+    pub fn keep_denial(self, plain: &PlainRequest, denial: &Content) {
+        if !forbids_reuse(&denial.header_views()) {
+            self.route.put(plain, Entry::Denied(self.requested_at));
+        }
     }
 
     /// The service has said 304: writes the stale response with its new headers, and returns it.
@@ -230,8 +237,7 @@ impl Fill<'_> {
     ) -> Option<(u16, Content)> {
         let stale = self.stale.as_ref()?;
         let content = stale.updated_by(confirmation);
-        let headers: Vec<_> =
-            content.headers.iter().map(|(name, value)| Header { name, value }).collect();
+        let headers = content.header_views();
         self.freshness = Freshness::of(stale.status, &headers, self.route.ttl, SystemTime::now());
         Stored::new(
             stale.status,

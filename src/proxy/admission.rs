@@ -1,0 +1,113 @@
+//! Takes in new connections, as far as the limits allow, and starts a task for each.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio_rustls::TlsAcceptor;
+use tracing::warn;
+
+use super::listener::Acceptor;
+use super::roster::{Roster, Seat};
+use super::socket::{Accepted, Socket};
+use super::status::Open;
+use super::worker::Worker;
+use super::{Peer, Site, connection};
+use crate::clock::Moment;
+
+/// Deals connections out in turn, which spreads them more evenly than the kernel would.
+pub(super) async fn accept(
+    acceptor: Acceptor,
+    workers: Arc<[Arc<Worker>]>,
+    roster: Arc<Mutex<Roster>>,
+    is_tls: bool,
+) {
+    // Each client may need a second descriptor, for its connection to the service.
+    let affordable =
+        rlimit::Resource::NOFILE.get_soft().map_or(u64::MAX, |descriptors| descriptors / 5 * 2);
+    let mut warned_at: Option<Instant> = None;
+    let mut complain = |cause: &dyn std::fmt::Display| {
+        if warned_at.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
+            warn!(%cause, "closing connections");
+            warned_at = Some(Instant::now());
+        }
+    };
+    for worker in workers.iter().cycle() {
+        match acceptor.accept().await {
+            Ok((accepted, address)) => {
+                let open = worker.proxy.total(|counts| counts.connections.open());
+                let limit = affordable.min(worker.proxy.site.load().limits.connections as u64);
+                if open >= limit {
+                    complain(match limit == affordable {
+                        true => &"the limit on open files allows no more",
+                        false => &"limits.connections is reached",
+                    });
+                }
+                let mut roster = roster.lock();
+                if open < limit || roster.evict_one(Moment::now()) {
+                    let (seat, peer) = (Seat::new(), Peer { address, is_tls });
+                    roster.add(seat.clone(), worker.clone().adopt(accepted, peer, seat));
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            // Out of file descriptors, most likely. The kernel queues connections meanwhile.
+            Err(error) => {
+                complain(&error);
+                roster.lock().evict_one(Moment::now());
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+impl Worker {
+    fn adopt(self: Arc<Self>, accepted: Accepted, peer: Peer, seat: Arc<Seat>) -> AbortHandle {
+        let (open, runtime) = (OpenConnection::new(self.clone()), self.runtime.clone());
+        let task = runtime.spawn(async move {
+            let _open = open;
+            // A client that fails or leaves is nothing to report.
+            self.serve(Box::new(accepted), peer, &seat).await.ok();
+        });
+        task.abort_handle()
+    }
+
+    async fn serve(
+        self: &Arc<Self>,
+        mut socket: Socket,
+        peer: Peer,
+        seat: &Seat,
+    ) -> io::Result<()> {
+        if peer.is_tls {
+            let Site { tls: Some(ref config), timeouts, .. } = *self.proxy.site() else {
+                return Ok(());
+            };
+            socket = Box::new(
+                Box::pin(tokio::time::timeout(
+                    timeouts.header,
+                    TlsAcceptor::from(config.clone()).accept(socket),
+                ))
+                .await??,
+            );
+        }
+        // Boxed, or spawning would copy its large state several times.
+        Box::pin(connection::serve(self, socket, peer, seat)).await
+    }
+}
+
+/// Counts a connection, even if its task is ended before it has begun.
+struct OpenConnection(Arc<Worker>);
+
+impl OpenConnection {
+    fn new(worker: Arc<Worker>) -> Self {
+        worker.counts().connections.begun.increment();
+        Self(worker)
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        drop(Open(&self.0.counts().connections));
+    }
+}

@@ -1,0 +1,43 @@
+//! The primitives through which a set's readers and its follower meet. The model check swaps in
+//! loom's, which try every order in which one thread may see another's writes.
+
+#[cfg(not(all(test, feature = "model-check")))]
+pub use {arc_swap::ArcSwapOption, std::sync::atomic::AtomicU64};
+#[cfg(all(test, feature = "model-check"))]
+pub use {loom::sync::atomic::AtomicU64, modelled::ArcSwapOption};
+
+#[cfg(all(test, feature = "model-check"))]
+mod modelled {
+    use std::sync::Arc;
+    use std::sync::atomic::Ordering::{Acquire, Release};
+
+    use loom::sync::atomic::AtomicUsize;
+    use parking_lot::Mutex;
+
+    /// Promises less than the real one: a load may return any value that an acquiring load could.
+    pub struct ArcSwapOption<T> {
+        values: Mutex<Vec<Option<Arc<T>>>>,
+        latest: AtomicUsize,
+    }
+
+    impl<T> ArcSwapOption<T> {
+        pub fn empty() -> Self {
+            Self { values: Mutex::new(vec![None]), latest: AtomicUsize::new(0) }
+        }
+
+        pub fn load(&self) -> Box<Option<Arc<T>>> {
+            Box::new(self.load_full())
+        }
+
+        pub fn load_full(&self) -> Option<Arc<T>> {
+            let index = self.latest.load(Acquire);
+            self.values.lock()[index].clone()
+        }
+
+        pub fn store(&self, value: Option<Arc<T>>) {
+            self.values.lock().push(value);
+            let index = self.values.lock().len() - 1;
+            self.latest.store(index, Release);
+        }
+    }
+}
