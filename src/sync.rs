@@ -20,13 +20,23 @@ mod modelled {
         latest: AtomicUsize,
     }
 
+    pub struct Guard<T>(Option<Arc<T>>);
+
+    impl<T> std::ops::Deref for Guard<T> {
+        type Target = Option<Arc<T>>;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+
     impl<T> ArcSwapOption<T> {
         pub fn empty() -> Self {
             Self { values: Mutex::new(vec![None]), latest: AtomicUsize::new(0) }
         }
 
-        pub fn load(&self) -> Box<Option<Arc<T>>> {
-            Box::new(self.load_full())
+        pub fn load(&self) -> Guard<T> {
+            Guard(self.load_full())
         }
 
         pub fn load_full(&self) -> Option<Arc<T>> {

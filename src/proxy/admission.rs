@@ -17,6 +17,9 @@ use super::worker::Worker;
 use super::{Peer, Site, connection};
 use crate::clock::Moment;
 
+/// For sources, state and the admin listener. A fifth of the rest is for idle links to the service.
+const RESERVED_DESCRIPTORS: u64 = 128;
+
 /// Deals connections out in turn, which spreads them more evenly than the kernel would.
 pub(super) async fn accept(
     acceptor: Acceptor,
@@ -24,9 +27,8 @@ pub(super) async fn accept(
     roster: Arc<Mutex<Roster>>,
     is_tls: bool,
 ) {
-    // Each client may need a second descriptor, for its connection to the service.
-    let affordable =
-        rlimit::Resource::NOFILE.get_soft().map_or(u64::MAX, |descriptors| descriptors / 5 * 2);
+    let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+    let affordable = (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 5 * 4).max(16);
     let mut warned_at: Option<Instant> = None;
     let mut complain = |cause: &dyn std::fmt::Display| {
         if warned_at.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
@@ -38,15 +40,16 @@ pub(super) async fn accept(
         match acceptor.accept().await {
             Ok((accepted, address)) => {
                 let open = worker.proxy.total(|counts| counts.connections.open());
-                let limit = affordable.min(worker.proxy.site.load().limits.connections as u64);
-                if open >= limit {
-                    complain(match limit == affordable {
-                        true => &"the limit on open files allows no more",
-                        false => &"limits.connections is reached",
-                    });
-                }
+                // Each request may need a descriptor too, for its link to the service.
+                let needed = open + worker.proxy.total(|counts| counts.requests.open());
+                let shortage = if open >= worker.proxy.site.load().limits.connections as u64 {
+                    Some("limits.connections is reached")
+                } else {
+                    (needed >= affordable).then_some("the limit on open files allows no more")
+                };
+                shortage.inspect(|cause| complain(cause));
                 let mut roster = roster.lock();
-                if open < limit || roster.evict_one(Moment::now()) {
+                if shortage.is_none() || roster.evict_one(Moment::now()) {
                     let (seat, peer) = (Seat::new(), Peer { address, is_tls });
                     roster.add(seat.clone(), worker.clone().adopt(accepted, peer, seat));
                 }

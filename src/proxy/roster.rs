@@ -85,6 +85,7 @@ impl Roster {
     }
 
     fn search(&mut self, now: Moment) {
+        self.members.retain(|(_, task)| !task.is_finished());
         let candidates = self.members.iter().filter_map(|member| {
             let state = *member.0.0.lock();
             let may_go = match state {
