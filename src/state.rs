@@ -39,3 +39,22 @@ pub fn commit(draft: NamedTempFile, path: &Path) -> io::Result<()> {
     draft.persist(path)?;
     File::open(folder)?.sync_all()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn only_an_abandoned_draft_is_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, abandoned) =
+            (folder.path().join("file"), folder.path().join(".bloomgate-draft-1"));
+        let mut in_use = draft(&path).unwrap();
+        in_use.write_all(b"x").unwrap();
+        std::fs::write(&abandoned, "x").unwrap();
+        draft(&path).unwrap();
+        assert!(in_use.path().exists() && !abandoned.exists());
+    }
+}

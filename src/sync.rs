@@ -9,7 +9,7 @@ pub use {loom::sync::atomic::AtomicU64, modelled::ArcSwapOption};
 #[cfg(all(test, feature = "model-check"))]
 mod modelled {
     use std::sync::Arc;
-    use std::sync::atomic::Ordering::{Acquire, Release};
+    use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
     use loom::sync::atomic::AtomicUsize;
     use parking_lot::Mutex;
@@ -18,6 +18,8 @@ mod modelled {
     pub struct ArcSwapOption<T> {
         values: Mutex<Vec<Option<Arc<T>>>>,
         latest: AtomicUsize,
+        /// Orders nothing. Without it, loom skips a race if the writer reads the value first.
+        uses: AtomicUsize,
     }
 
     pub struct Guard<T>(Option<Arc<T>>);
@@ -32,7 +34,7 @@ mod modelled {
 
     impl<T> ArcSwapOption<T> {
         pub fn empty() -> Self {
-            Self { values: Mutex::new(vec![None]), latest: AtomicUsize::new(0) }
+            Self { values: Mutex::new(vec![None]), latest: 0.into(), uses: 0.into() }
         }
 
         pub fn load(&self) -> Guard<T> {
@@ -40,11 +42,13 @@ mod modelled {
         }
 
         pub fn load_full(&self) -> Option<Arc<T>> {
+            self.uses.fetch_add(1, Relaxed);
             let index = self.latest.load(Acquire);
             self.values.lock()[index].clone()
         }
 
         pub fn store(&self, value: Option<Arc<T>>) {
+            self.uses.fetch_add(1, Relaxed);
             self.values.lock().push(value);
             let index = self.values.lock().len() - 1;
             self.latest.store(index, Release);

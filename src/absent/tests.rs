@@ -249,3 +249,43 @@ fn a_flood_of_variants_is_bounded_and_displaces_no_confirmed_one() {
     lesson.headers.clear();
     assert!(lesson.learner.progress().variants <= 1024 && lesson.ask("key00100").is_ok());
 }
+
+#[test]
+fn a_flood_of_confirmed_variants_leaves_room_to_learn() {
+    let mut lesson = Lesson::new(404);
+    let mut show = |accept: u32, number| {
+        lesson.now = lesson.now + Duration::from_millis(1);
+        lesson.headers = vec![("Accept", accept.to_string())];
+        lesson.show(&key(number), &not_found(&key(number)));
+    };
+    for accept in 1..1400 {
+        (0..8).for_each(|number| show(accept, number));
+        if accept >= 1390 {
+            show(0, accept);
+        }
+    }
+    assert!(lesson.ask("key00100").is_ok());
+}
+
+#[test]
+fn a_catch_all_page_cannot_keep_a_route_suspended() {
+    let mut lesson = Lesson::taught(not_found);
+    let findings = (100..150).map(|number| {
+        lesson.headers = vec![("Accept-Language", number.to_string())];
+        lesson.show(&key(number), &response(200, &[], "an app"))
+    });
+    assert_eq!(findings.filter(|finding| *finding == Finding::Mismatch).count(), 3);
+}
+
+#[test]
+fn a_found_key_that_cannot_be_listed_suspends_for_good() {
+    let mut lesson = Lesson::taught(not_found);
+    lesson.headers = vec![("Accept", "one answer is known".into())];
+    for number in 0..=16_384 {
+        lesson.show("key99999", &not_found("key99999"));
+        lesson.show(&key(100 + number), &response(200, &[], "here"));
+    }
+    lesson.now = lesson.now + Duration::from_secs(1);
+    (20_000..21_100).map(key).for_each(|key| _ = lesson.show(&key, &not_found(&key)));
+    assert_eq!(lesson.ask(&key(100 + 16_384)).unwrap_err(), "Suspended");
+}

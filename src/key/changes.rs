@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use super::{FoldBuffer, Match};
 use crate::clock::{AtomicMoment, Moment};
 
-const SLOTS: usize = if cfg!(all(test, feature = "model-check")) { 1 } else { 1 << 15 };
+const SLOTS: usize = if cfg!(all(test, feature = "model-check")) { 2 } else { 1 << 15 };
 
 pub struct Changes {
     slots: Box<[AtomicMoment]>,

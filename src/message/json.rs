@@ -130,3 +130,25 @@ impl<'de> Visitor<'de> for OnlyMember<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pointer_leads_through_arrays_escapes_and_repeated_names() {
+        let pointer = Pointer::try_from("/a~1b/*/n".to_owned()).unwrap();
+        let find = |json| {
+            let mut values = Vec::new();
+            pointer
+                .find(json, |value| values.push(value.unwrap_or("-".into())))
+                .ok()
+                .map(|()| values.join(" "))
+        };
+        let json = r#"{"x": [[]], "a\/b": [{"n": "\u0061", "N": 1e2}, {}, {"n": null}]}"#;
+        assert_eq!(find(json).unwrap(), "a 1e2 -");
+        for odd in [r#"{"a/b": [{"n": {}}]}"#, r#"{"a/b": 7}"#, r#"{"a/b": []} x"#] {
+            assert_eq!(find(odd), None, "{odd}");
+        }
+    }
+}

@@ -345,3 +345,35 @@ fn a_waiting_request_heeds_the_vary_of_the_response_that_it_waited_for() {
     eventually("the first is in flight", || scene.service.has_seen("/a"));
     assert_eq!(scene.client.send("GET /a", &["X-Real-IP: 203.0.113.7"], "").text(), "203.0.113.7");
 }
+
+#[test]
+fn a_denial_that_forbids_reuse_is_not_remembered() {
+    let database = Sqlite::new("wal", 100);
+    database.insert("not99999999");
+    for (control, visits) in [("Via: 1", 1), ("Cache-Control: no-store", 5)] {
+        let service = Service::start(move |_| respond(404, &[control], ""));
+        let mut scene = Scene::start(service, &format!("{}\n{USER_ROUTE}", database.set("")));
+        scene.await_answers();
+        (0..5).for_each(|_| assert_eq!(scene.status_of("not99999999"), 404));
+        assert_eq!(scene.service.visits("/users/not99999999"), visits);
+    }
+}
+
+#[test]
+fn a_large_stored_body_arrives_whole_and_in_order_over_every_version() {
+    let body = |target: &str| target.repeat(100_000);
+    let mut scene = caching("", move |request, _| respond(200, &[FRESH], &body(request.target())));
+    let targets = ["/a", "/b", "/a", "/a", "/b"];
+    scene
+        .client
+        .write(targets.map(|target| format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n")).concat());
+    targets
+        .iter()
+        .for_each(|target| assert!(scene.client.read(false).unwrap().text() == body(target)));
+    for version in ["--http1.0", "--http2-prior-knowledge"] {
+        let url = format!("http://{}/a", scene.gate.address);
+        let arguments = ["--noproxy", "*", "-H", "Host: a", "-H", "Accept:", version, &url];
+        assert!(run(std::process::Command::new("curl").args(arguments)) == body("/a"));
+    }
+    assert_eq!(scene.service.requests(), 2);
+}

@@ -174,3 +174,29 @@ fn a_list_that_only_the_publisher_has_read_is_still_news_to_the_set() {
     scene.gate.await_set("the poll", |set| set["scans"] == 2);
     assert_finds_all(&mut scene, 0..200);
 }
+
+#[test]
+fn a_filter_file_that_is_replaced_by_smaller_ones_loses_no_key() {
+    for freshness in ["live", "snapshot"] {
+        let folder = tempfile::tempdir().unwrap();
+        let build = |numbers| {
+            std::fs::write(folder.path().join("keys"), lines(numbers)).unwrap();
+            run(bloomgate().args(["build", "keys", "-o", "filter"]).current_dir(&folder));
+        };
+        build(0..1000);
+        let source = format!("filter: {}/filter", folder.path().display());
+        let mut scene = over(&source, &format!("freshness: {freshness}"));
+        scene.await_answers();
+        for (numbers, older) in [(1000..1500, 1), (0..400, 2)] {
+            build(numbers);
+            scene.gate.await_set("the new file", |set| set["export"]["older_filters"] == older);
+        }
+        scene.restart("KILL", || {});
+        assert_finds_all(&mut scene, 0..1500);
+        assert_eq!(scene.gate.set_status()["export"]["older_filters"], 2);
+
+        build(2000..4000);
+        scene.gate.await_set("a larger file", |set| set["export"]["keys"] == 2000);
+        assert_finds_all(&mut scene, if freshness == "live" { 2000..4000 } else { 0..1500 });
+    }
+}

@@ -33,9 +33,13 @@ fn reloads_and_an_upgrade_fail_no_request_and_keep_the_filter() {
         format!("upstream: http://{}\n{}\n{USER_ROUTE}\n", scene.service.address, database.set(""));
     under_load(scene.gate.address, || {
         for round in 1..=20 {
-            scene.gate.reload(&format!("{yaml}explain_header: {}", round % 2 == 0));
+            scene.gate.reload(&format!(
+                "{yaml}cache_size: {round}MiB\nexplain_header: {}",
+                round % 2 == 0
+            ));
         }
         assert!(scene.spared(20) > 0.8 && scene.gate.set_status()["scans"] == 1);
+        assert_eq!(scene.gate.status()["cache"]["capacity_bytes"], 20 << 20);
         for bad in ["nonsense: 1", "threads: 77"] {
             scene.gate.reload(&format!("{yaml}{bad}"));
         }

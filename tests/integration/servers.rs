@@ -236,6 +236,9 @@ fn mariadb_restarts_and_replicas_are_noticed() {
     scene.assert_never_answers();
     database.execute("SET GLOBAL read_only = 0");
     scene.await_answers();
+    database.execute("CHANGE MASTER TO master_host = '127.0.0.1', master_port = 9");
+    scene.restart("TERM", || {});
+    scene.gate.await_set("a replica", |set| set["scan_error"].to_string().contains("is a replica"));
 }
 
 #[test]

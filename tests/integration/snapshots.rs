@@ -181,6 +181,47 @@ fn a_damaged_journal_is_not_read_as_empty() {
 }
 
 #[test]
+fn a_journal_that_lost_its_wal_or_has_an_altered_key_is_not_trusted() {
+    let export = Sqlite::new("delete", 10);
+    let mut scene = replica(&export, "", "");
+    let journal = scene.gate.folder().join("state/users.journal");
+    let lose_wal = || std::fs::write(journal.with_extension("journal-wal"), "").unwrap();
+    let alter = || {
+        let sql = "UPDATE entries SET state = replace(state, 'yes', 'yet')";
+        rusqlite::Connection::open(&journal).unwrap().execute_batch(sql).unwrap();
+    };
+    for damage in [&alter as &dyn Fn(), &lose_wal] {
+        // So that the WAL holds only the next key.
+        scene.restart("TERM", || {
+            rusqlite::Connection::open(&journal)
+                .unwrap()
+                .execute_batch("PRAGMA wal_checkpoint(truncate)")
+                .unwrap()
+        });
+        scene.await_answers();
+        let key = create(&mut scene, 0);
+        scene.restart("KILL", damage);
+        scene
+            .gate
+            .await_set("the loss", |set| set["export"].to_string().contains("journal was lost"));
+        scene.assert_finds(&key);
+        scene.gate.act("/sets/users/dismiss-writes");
+    }
+}
+
+#[test]
+fn past_the_journals_limit_writes_pass_and_count_as_one_unknown() {
+    let export = Sqlite::new("delete", 10);
+    let mut scene = replica(&export, "", "");
+    scene.await_answers();
+    (0..1000).for_each(|_| assert_eq!(scene.client.send("POST /import", &[], "").status(), 201));
+    let keys = [2, 2, 4].map(|way| create(&mut scene, way));
+    let export = scene.gate.set_status()["export"].to_string();
+    assert_eq!(export.matches("more writes than the journal holds").count(), 1, "{export}");
+    keys.iter().for_each(|key| scene.assert_finds(key));
+}
+
+#[test]
 fn replicas_share_their_writes_whatever_happens_to_redis() {
     let (export, mut redis) = (Sqlite::new("delete", 100), Redis::start());
     let mut replicas: Vec<_> = (0..2).map(|_| replica(&export, "", &redis.setting())).collect();
