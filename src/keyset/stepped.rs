@@ -1,8 +1,8 @@
 //! A set without threads, whose follower and scans move only when a test says so.
 
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, Sender};
 
-use super::follower::{Follower, Message};
+use super::follower::{Follower, Message, ScanOrder};
 use super::{KeySet, Settings};
 use crate::source::Source;
 
@@ -22,9 +22,18 @@ impl Stepped {
         self.follower.saver.finish_commit();
     }
 
-    /// What a scan's thread would run.
-    pub fn due_scan(&mut self, set: &KeySet) -> Option<impl FnOnce() + use<>> {
-        let (order, mailbox) = (self.follower.due_scan()?, set.follower.clone());
-        Some(move || drop(mailbox.send(Message::Scanned(Box::new(order.run())))))
+    pub fn due_scan(&mut self, set: &KeySet) -> Option<Scanner> {
+        Some(Scanner(self.follower.due_scan()?, set.follower.clone()))
+    }
+}
+
+/// What a scan's thread would do.
+pub struct Scanner(ScanOrder, Sender<Message>);
+
+impl Scanner {
+    /// Returns the last step, which tells the follower.
+    pub fn scan(self) -> impl FnOnce() {
+        let result = Box::new(self.0.run());
+        move || drop(self.1.send(Message::Scanned(result)))
     }
 }

@@ -11,7 +11,7 @@ use loom::thread::{Builder, JoinHandle};
 
 use crate::clock::{Moment, virtual_time};
 use crate::key::StoredKey;
-use crate::keyset::stepped::Stepped;
+use crate::keyset::stepped::{Scanner, Stepped};
 use crate::keyset::{Lookup, Settings};
 use crate::source::{Change, Cursor, Method, Progress, Result, Scan, Source, Tracking, Witness};
 
@@ -73,6 +73,8 @@ enum Swap {
     None,
     /// The new generation lacks the key until its first barrier.
     ScannedBeforeCommit,
+    /// The same, but the old generation has caught up already.
+    AfterBarrier,
     ScannedAfterArrival,
 }
 
@@ -96,17 +98,25 @@ fn race(key: &'static str, swap: Swap, has_witness: bool) -> [usize; 2] {
             ..Settings::default()
         };
         let (set, mut follower) = Stepped::new(settings, Box::new(source.clone()));
-        follower.due_scan(&set).unwrap()();
+        follower.due_scan(&set).unwrap().scan()();
         set.rebuild_now();
         follower.turn();
-        let mut scan = follower.due_scan(&set);
-        scan.take_if(|_| swap == Swap::ScannedBeforeCommit).into_iter().for_each(|scan| scan());
+        let mut scanner = follower.due_scan(&set);
+        let early =
+            scanner.take_if(|_| matches!(swap, Swap::ScannedBeforeCommit | Swap::AfterBarrier));
+        let report = early.map(Scanner::scan);
 
         source.is_committed.store(true, Relaxed);
         let arrived = Moment::now();
         virtual_time::advance(Duration::from_secs(2));
+        if swap == Swap::AfterBarrier {
+            follower.turn();
+        }
         let writer = spawn(move || {
-            scan.filter(|_| swap == Swap::ScannedAfterArrival).into_iter().for_each(|scan| scan());
+            report.into_iter().for_each(|report| report());
+            if let (Some(scanner), Swap::ScannedAfterArrival) = (scanner, swap) {
+                scanner.scan()();
+            }
             follower.turn();
         });
         let is_denied = matches!(set.lookup(key, arrived).now_or_never(), Some(Lookup::Missing(_)));
@@ -123,7 +133,9 @@ fn race(key: &'static str, swap: Swap, has_witness: bool) -> [usize; 2] {
 
 #[test]
 fn a_committed_key_is_never_denied_and_another_sometimes_is() {
-    for swap in [Swap::None, Swap::ScannedBeforeCommit, Swap::ScannedAfterArrival] {
+    for swap in
+        [Swap::None, Swap::ScannedBeforeCommit, Swap::AfterBarrier, Swap::ScannedAfterArrival]
+    {
         for has_witness in [false, true] {
             let [denied, executions] = race("new", swap, has_witness);
             println!("{executions} executions");

@@ -206,9 +206,11 @@ impl World {
             .try_borrow_mut()
             .ok()
             .and_then(|mut follower| follower.due_scan(&process.set));
-        if let Some(scan) = scan {
+        if let Some(scanner) = scan {
             self.count("scan");
-            scan();
+            let report = scanner.scan();
+            pause();
+            report();
         }
     }
 
