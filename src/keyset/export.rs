@@ -89,11 +89,12 @@ fn replace_with(
 ) -> Result<(History, (Built, u64, bool))> {
     let (old, history) = previous.unzip();
     let (mut history, count) = (history.unwrap_or_default(), keys.filter.keys());
-    if settings.snapshot.is_none() && count >= history.most_keys {
+    let is_authority = settings.snapshot.is_none();
+    if is_authority && count >= history.most_keys {
         history.older.clear();
     } else if let Some(old) = old.filter(|old| !old.filter.is_copy_of(&keys.filter)) {
         ensure!(
-            history.older.len() < MAX_OLDER || history.drop_superseded(count),
+            history.older.len() < MAX_OLDER || history.drop_superseded(count, is_authority),
             "the file has shrunk too many times; if it is complete, accept the export"
         );
         history.retire(old);

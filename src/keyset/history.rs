@@ -59,10 +59,13 @@ impl History {
         });
     }
 
-    /// Makes room among the older filters, if one was followed by an export at least as large.
-    pub fn drop_superseded(&mut self, keys: u64) -> bool {
+    /// Makes room among the older filters, if one was followed by an export at least as large. If
+    /// the file is the authority, one that is not shrunk will do, for any filter but the largest.
+    pub fn drop_superseded(&mut self, keys: u64, is_authority: bool) -> bool {
         let is_superseded = |older: &Older| older.exports_since > 0 || keys >= older.export_keys;
-        self.older.iter().position(is_superseded).map(|index| self.older.remove(index)).is_some()
+        let will_do = is_authority && keys as f64 >= self.most_keys as f64 * SHRUNK_BELOW;
+        let index = self.older.iter().position(is_superseded).or(will_do.then_some(1));
+        index.map(|index| self.older.remove(index)).is_some()
     }
 
     /// Only a new key shows that an export is new: a file's time may be that of a copy.

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::libc::{EMFILE, ENFILE, ENOBUFS, ENOMEM};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio_rustls::TlsAcceptor;
@@ -54,19 +55,23 @@ pub(super) async fn accept(
                     roster.add(seat.clone(), worker.clone().adopt(accepted, peer, seat));
                 }
             }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            // Out of file descriptors, most likely. The kernel queues connections meanwhile.
-            Err(error) => {
+            // The kernel queues connections meanwhile.
+            Err(error)
+                if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | ENOBUFS)) =>
+            {
                 complain(&error);
                 roster.lock().evict_one(Moment::now());
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
+            // One connection has failed before we got to it.
+            Err(_) => {}
         }
     }
 }
 
 impl Worker {
-    fn adopt(self: Arc<Self>, accepted: Accepted, peer: Peer, seat: Arc<Seat>) -> AbortHandle {
+    fn adopt(self: Arc<Self>, mut accepted: Accepted, peer: Peer, seat: Arc<Seat>) -> AbortHandle {
+        accepted.seat = Some(seat.clone());
         let (open, runtime) = (OpenConnection::new(self.clone()), self.runtime.clone());
         let task = runtime.spawn(async move {
             let _open = open;

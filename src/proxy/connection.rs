@@ -69,7 +69,7 @@ impl Connection {
             let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
             let ending = match fast_lane::parse(&self.inbox.bytes, &mut slots) {
                 Parsed::Incomplete => {
-                    self.read_more(site).await?;
+                    self.read_more(site, seat).await?;
                     may_send_more = self.outbox.wire.closing;
                     continue;
                 }
@@ -128,16 +128,14 @@ impl Connection {
                     return Box::pin(link.tunnel(&self.inbox.bytes, &mut self.outbox.stream)).await;
                 }
             }
-            seat.mark_idle(self.arrived);
-            if self.outbox.wire.bytes.len() >= MAX_BATCH_BYTES || !self.outbox.wire.tail.is_empty()
-            {
+            if self.outbox.wire.bytes.len() >= MAX_BATCH_BYTES {
                 self.outbox.flush().await?;
             }
         }
         self.close(may_send_more).await
     }
 
-    async fn read_more(&mut self, site: &Site) -> io::Result<()> {
+    async fn read_more(&mut self, site: &Site, seat: &Seat) -> io::Result<()> {
         if self.inbox.bytes.len() > site.limits.header_bytes() {
             self.outbox.wire.refuse(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
             return Ok(());
@@ -146,6 +144,7 @@ impl Connection {
             let_others_catch_up().await;
             self.outbox.flush().await?;
         }
+        seat.mark_idle(self.arrived);
         let limit = match self.inbox.bytes.is_empty() {
             true => site.timeouts.idle,
             false => {

@@ -71,6 +71,10 @@ async fn decide_and_send(
     if let Some(log) = &site.access_log {
         log.record(&incoming.request, client.wire().status, reason, took);
     }
+    // Here, so that a slow download counts as a request in flight.
+    if ending.is_ok() && !client.wire().tail.is_empty() {
+        Box::pin(client.flush()).await?;
+    }
     ending
 }
 
@@ -102,7 +106,7 @@ async fn exchange_with_body(
     incoming: &Incoming<'_>,
     client: &mut impl Client,
 ) -> io::Result<Ending> {
-    let mut client = ReadAhead::start(&incoming.request, client, site.timeouts.idle).await?;
+    let mut client = ReadAhead::start(&incoming.request, client).await?;
     let body = client.whole_body();
     let request = Request { body: body.as_deref(), arrived: Moment::now(), ..incoming.request };
     decide_and_send(worker, site, &Incoming { request, ..*incoming }, &mut client).await

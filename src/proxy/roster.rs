@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 
 use crate::clock::Moment;
 
-/// A connection that was active more recently may be about to get its response.
+/// A connection that was active more recently is likely to be used again at once.
 const MIN_IDLE: Duration = Duration::from_millis(250);
 const MIN_BUSY: Duration = Duration::from_secs(10);
 const MIN_TIME_BETWEEN_SEARCHES: Duration = Duration::from_millis(50);
@@ -21,7 +21,9 @@ enum State {
     Idle(Moment),
     /// The latest request began at this moment.
     Busy(Moment),
-    Evicted,
+    Evicted {
+        was_busy: bool,
+    },
 }
 
 /// One connection's place in the roster.
@@ -35,10 +37,14 @@ impl Seat {
     /// Fails if the connection was evicted while idle, so that its request is not cut off halfway.
     pub fn mark_busy(&self, now: Moment) -> io::Result<()> {
         match &mut *self.0.lock() {
-            State::Evicted => return Err(io::ErrorKind::ConnectionAborted.into()),
+            State::Evicted { .. } => return Err(io::ErrorKind::ConnectionAborted.into()),
             state => *state = State::Busy(now),
         }
         Ok(())
+    }
+
+    pub fn was_cut_off(&self) -> bool {
+        *self.0.lock() == State::Evicted { was_busy: true }
     }
 
     pub fn mark_idle(&self, now: Moment) {
@@ -70,18 +76,18 @@ impl Roster {
 
     /// Closes the connection that has been idle longest, or else busy longest. Says whether there was one.
     pub fn evict_one(&mut self, now: Moment) -> bool {
-        loop {
-            if self.candidates.is_empty() && now >= self.next_search {
-                self.search(now);
-            }
-            let Some((found, (seat, task))) = self.candidates.pop() else { return false };
+        if now >= self.next_search {
+            self.search(now);
+        }
+        while let Some((found, (seat, task))) = self.candidates.pop() {
             let mut state = seat.0.lock();
             if *state == found && !task.is_finished() {
-                *state = State::Evicted;
+                *state = State::Evicted { was_busy: matches!(found, State::Busy(_)) };
                 task.abort();
                 return true;
             }
         }
+        false
     }
 
     fn search(&mut self, now: Moment) {
@@ -91,14 +97,12 @@ impl Roster {
             let may_go = match state {
                 State::Idle(since) => now.since(since) >= MIN_IDLE,
                 State::Busy(since) => now.since(since) >= MIN_BUSY,
-                State::Evicted => false,
+                State::Evicted { .. } => false,
             };
             may_go.then(|| (state, member.clone()))
         });
         self.candidates = candidates.collect();
-        // A few at a time, or the busy ones would go before those that have fallen idle since.
         self.candidates.sort_by_key(|(state, _)| *state);
-        self.candidates.truncate(self.members.len().div_ceil(16));
         self.candidates.reverse();
         self.next_search = now + MIN_TIME_BETWEEN_SEARCHES;
     }

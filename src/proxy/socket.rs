@@ -2,11 +2,14 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+use super::roster::Seat;
 
 /// Holds the bytes back for the FIN that follows, so that both go in one packet.
 #[cfg(target_os = "linux")]
@@ -37,12 +40,13 @@ pub struct Accepted {
     watched: Option<TcpStream>,
     has_read: bool,
     send_flags: i32,
+    pub(super) seat: Option<Arc<Seat>>,
 }
 
 impl Accepted {
     /// The socket must not block.
     pub fn new(socket: socket2::Socket) -> Self {
-        Self { fresh: Some(socket), watched: None, has_read: false, send_flags: 0 }
+        Self { fresh: Some(socket), watched: None, has_read: false, send_flags: 0, seat: None }
     }
 
     fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
@@ -59,6 +63,15 @@ impl Accepted {
     ) -> Option<io::Result<T>> {
         let would_block = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
         self.fresh.as_ref().map(call).filter(|result| !result.as_ref().is_err_and(would_block))
+    }
+}
+
+/// To an HTTP/1.0 client, an orderly close would mark the end of a complete body.
+impl Drop for Accepted {
+    fn drop(&mut self) {
+        if self.seat.as_ref().is_some_and(|seat| seat.was_cut_off()) {
+            self.reset_on_drop();
+        }
     }
 }
 

@@ -203,3 +203,18 @@ fn a_write_whose_client_leaves_or_nests_without_bound_does_no_harm() {
     assert_eq!(scene.client.send("POST /users", &[], &"[".repeat(1_000_000)).status(), 404);
     assert_serves_a_newcomer(&mut scene);
 }
+
+#[test]
+fn a_slow_download_from_the_cache_outlasts_the_start_of_a_drain() {
+    let body = "x".repeat(1_000_000);
+    let service = Service::start(move |_| respond(200, &["Cache-Control: max-age=600"], &body));
+    let mut scene = capped(service, "routes: [{ name: page, path: '/{key}' }]");
+    scene.client.get("/page");
+    // More than the kernel's buffers take, so that one of them is stuck halfway.
+    scene.client.write("GET /page HTTP/1.1\r\nHost: api.test\r\n\r\n".repeat(50));
+    eventually("they begin", || scene.gate.forwards("cache_hit") > 0.0);
+    std::thread::sleep(Duration::from_millis(300));
+    scene.gate.signal("TERM");
+    std::thread::sleep(Duration::from_millis(600));
+    while scene.client.read(false).expect("a whole response").header("connection").is_none() {}
+}

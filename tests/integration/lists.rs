@@ -195,6 +195,10 @@ fn a_filter_file_that_is_replaced_by_smaller_ones_loses_no_key() {
         assert_finds_all(&mut scene, 0..1500);
         assert_eq!(scene.gate.set_status()["export"]["older_filters"], 2);
 
+        for keys in (990..995).filter(|_| freshness == "live") {
+            build(0..keys);
+            scene.gate.await_set("a file of nearly full size", |set| set["export"]["keys"] == keys);
+        }
         build(2000..4000);
         scene.gate.await_set("a larger file", |set| set["export"]["keys"] == 2000);
         assert_finds_all(&mut scene, if freshness == "live" { 2000..4000 } else { 0..1500 });

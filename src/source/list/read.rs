@@ -21,8 +21,9 @@ pub enum Format {
     /// Each line is one key, whatever it contains.
     Lines,
     /// Cells separated by commas, semicolons, tabs or bars.
-    #[serde(alias = "tsv")]
     Csv,
+    /// The same as `csv`.
+    Tsv,
     Jsonl,
 }
 
@@ -48,7 +49,7 @@ impl Reading {
                 for_each_line(input, |line| read_line_or_row(line, sink))
             }
             Format::Lines => for_each_line(input, |line| check_key(line).map(&mut *sink)),
-            Format::Csv => table::read(
+            Format::Csv | Format::Tsv => table::read(
                 &sample,
                 BufReader::with_capacity(1 << 16, input),
                 self.column.as_deref(),

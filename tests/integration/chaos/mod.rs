@@ -84,5 +84,6 @@ fn no_fault_causes_a_wrong_answer_and_local_answers_resume_after_each() {
     assert!(quarters[3] < quarters[1] * 1.1 + 16.0, "memory grows");
     for gate in &stage.gates {
         assert!(!gate.lock().log().contains("panicked"));
+        assert_eq!(gate.lock().metric("audit_mismatches_total", ""), 0.0);
     }
 }
