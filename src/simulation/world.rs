@@ -255,11 +255,12 @@ impl World {
     fn check_recovery(&self) {
         let answered = self.events("missing");
         for _ in 0..200 {
-            self.ask_for_missing_keys(1);
+            self.ask_for_missing_keys(3);
             if self.events("missing") > answered {
                 return;
             }
-            virtual_time::advance(Duration::from_secs(10));
+            // After a futile scan of a minute, the next may be 99 minutes away.
+            virtual_time::advance(Duration::from_secs(600));
         }
         // An overfull filter says "maybe", and a suspended route takes 1,000 misses to resume.
         let is_overfull = self

@@ -80,6 +80,7 @@ fn no_fault_causes_a_wrong_answer_and_local_answers_resume_after_each() {
         .map(|part| part.iter().sum::<f64>() / part.len() as f64)
         .collect();
     println!("{} faults; {history}; the steady gate's MB by quarter: {quarters:.1?}", memory.len());
+    println!("its cache: {}", stage.gates[0].lock().status()["cache"]);
     assert_eq!(*history.wrong.lock(), [""; 0]);
     assert!(quarters[3] < quarters[1] * 1.1 + 16.0, "memory grows");
     for gate in &stage.gates {
