@@ -27,7 +27,7 @@ pub(super) struct Generation {
     writes: Option<Writes>,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
-    /// When a barrier last reported anything.
+    /// When the scan ended, or a barrier last reported anything.
     pub changed_at: AtomicMoment,
     /// All must agree. Without any, only the follower can run a barrier.
     witnesses: Vec<Arc<dyn Witness>>,
@@ -83,6 +83,9 @@ impl Generation {
         let Built { keys, scan, started, started_on, history, .. } = built;
         let current_at = AtomicMoment::default();
         current_at.set(if scan.gapless && scribe.is_none() { started } else { Moment::NEVER });
+        // Not the scan's start: its cursor may stand later than that, past commits that no barrier reports.
+        let changed_at = AtomicMoment::default();
+        changed_at.set(Moment::now());
         let retained = match (&history, old) {
             (Some(history), _) => history
                 .older
@@ -109,7 +112,7 @@ impl Generation {
             history,
             writes,
             current_at,
-            changed_at: AtomicMoment::default(),
+            changed_at,
             witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
@@ -129,7 +132,7 @@ impl Generation {
     }
 
     pub fn last_change(&self) -> Moment {
-        self.scanned_at.max(self.changed_at.get())
+        self.changed_at.get()
     }
 
     /// If the service denied the key at `denied_at`, its word stands until anything changes.

@@ -37,3 +37,49 @@ impl Scanner {
         move || drop(self.1.send(Message::Scanned(result)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::clock::{AtomicMoment, Moment, virtual_time};
+    use crate::key::StoredKey;
+    use crate::keyset::Lookup;
+    use crate::source::list::ListCursor;
+    use crate::source::{Result, Scan};
+
+    /// While it is being opened, the service denies a key, which is then committed.
+    struct SlowToOpen(Arc<AtomicMoment>);
+
+    impl Source for SlowToOpen {
+        fn describe(&self) -> String {
+            String::new()
+        }
+
+        fn verify(&self) -> Result<()> {
+            Ok(())
+        }
+
+        fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
+            self.0.set(Moment::now());
+            sink(StoredKey::Text("new"));
+            Ok(Scan::new(ListCursor::UNWATCHED))
+        }
+    }
+
+    #[test]
+    fn a_denial_from_during_a_scan_does_not_outlast_it() {
+        virtual_time::start();
+        let denied_at = Arc::<AtomicMoment>::default();
+        let (set, mut follower) =
+            Stepped::new(Settings::default(), Box::new(SlowToOpen(denied_at.clone())));
+        follower.due_scan(&set).unwrap().scan()();
+        follower.turn();
+        let lookup = |denied_at| set.lookup_denied("new", Moment::now(), denied_at).now_or_never();
+        assert!(matches!(lookup(denied_at.get()), Some(Lookup::Maybe)));
+        assert!(matches!(lookup(Moment::now()), Some(Lookup::Missing(_))));
+    }
+}

@@ -11,7 +11,9 @@ pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// UTF-8, or whatever a byte order mark says.
 pub fn as_text(input: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    // Into a tiny buffer, the decoder can cut its last letter short.
+    BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(input))
 }
 
 pub(super) fn check_key(key: &str) -> Result<&str> {

@@ -96,3 +96,14 @@ fn a_table_gives_back_its_keys_whatever_its_other_cells_hold() {
         assert_eq!(keys(expected.join(end), None).unwrap(), expected);
     }
 }
+
+#[test]
+fn utf16_that_ends_within_a_letter_reads_the_same_through_any_buffer() {
+    let mut bytes = Vec::new();
+    let mut text = super::as_text(&b"\xff\xfea\0b"[..]);
+    let mut byte = [0];
+    while std::io::Read::read(&mut text, &mut byte).unwrap() > 0 {
+        bytes.extend(byte);
+    }
+    assert_eq!(bytes, "a\u{fffd}".as_bytes());
+}
