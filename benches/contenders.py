@@ -204,7 +204,16 @@ class Arena:
             f"CREATE TABLE app.users (name varchar(40));\nLOAD DATA INFILE '{keys}' INTO TABLE app.users;\n",
         )
         options = f"--datadir={data} --socket={data}/socket --port={port} --init-file={load} --user={getpass.getuser()}"
-        self.start(["mariadbd", "--no-defaults", "--skip-grant-tables", "--bind-address=127.0.0.1", *options.split()], port)
+        self.start(
+            [
+                "mariadbd",
+                "--no-defaults",
+                "--skip-grant-tables",
+                "--bind-address=127.0.0.1",
+                *options.split(),
+            ],
+            port,
+        )
         with socket.create_connection(("127.0.0.1", port)) as connection:
             connection.recv(1)  # it greets us once the table is loaded
         return f"mysql: 'mysql://bench@127.0.0.1:{port}/app', table: users, column: name"

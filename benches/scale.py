@@ -120,7 +120,8 @@ def from_other_sources(arena: Arena, keys: int) -> dict[str, str]:
     rows = {}
     for name, source in sources.items():
         gate = arena.bloomgate(
-            source, f"freshness: {'live' if name in ['PostgreSQL', 'MariaDB'] else 'snapshot'}, capacity: {keys}"
+            source,
+            f"freshness: {'live' if name in ['PostgreSQL', 'MariaDB'] else 'snapshot'}, capacity: {keys}",
         )
         rows[f"Scan of {name}"] = f"{status(gate)['last_scan_seconds']:.2f} s"
     script = f"""
