@@ -10,6 +10,7 @@ use super::build::Built;
 use super::history::History;
 use super::{Lookup, Proof, Settings};
 use crate::clock::{AtomicMoment, Moment, Time};
+use crate::key::SERVICE_LAG;
 use crate::keyfilter::KeyFilter;
 use crate::ledger::{Ledger, Scribe};
 use crate::source::{Cursor, Witness};
@@ -29,6 +30,8 @@ pub(super) struct Generation {
     pub current_at: AtomicMoment,
     /// When the scan ended, or a barrier last reported anything.
     pub changed_at: AtomicMoment,
+    /// A scan does not say which keys are new, so the service may lag behind any of them until then.
+    settled_at: Moment,
     /// All must agree. Without any, only the follower can run a barrier.
     witnesses: Vec<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
@@ -113,6 +116,7 @@ impl Generation {
             writes,
             current_at,
             changed_at,
+            settled_at: old.map_or(Moment::NEVER, |_| Moment::now() + SERVICE_LAG),
             witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
@@ -135,6 +139,11 @@ impl Generation {
         self.changed_at.get()
     }
 
+    fn upholds_denial(&self, denied_at: Moment) -> bool {
+        denied_at > self.last_change().max(self.settled_at)
+            && self.writes.as_ref().is_none_or(|writes| denied_at > writes.ledger.read().changed_at)
+    }
+
     /// If the service denied the key at `denied_at`, its word stands until anything changes.
     pub fn test(&self, key: &str, denied_at: Moment) -> Test {
         let mut retained =
@@ -144,7 +153,7 @@ impl Generation {
             test => test,
         };
         let test =
-            if test == Test::Maybe && denied_at > self.last_change() { Test::No } else { test };
+            if test == Test::Maybe && self.upholds_denial(denied_at) { Test::No } else { test };
         match &self.writes {
             Some(writes) if test == Test::No => writes.test(key),
             _ => test,

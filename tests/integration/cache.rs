@@ -377,3 +377,19 @@ fn a_large_stored_body_arrives_whole_and_in_order_over_every_version() {
     }
     assert_eq!(scene.service.requests(), 2);
 }
+
+#[test]
+fn a_service_that_lags_behind_a_new_key_is_asked_again() {
+    for has_log in [false, true] {
+        let database = Sqlite::new("wal", 100);
+        if has_log {
+            database.changelog("install");
+        }
+        // This service never learns of the key.
+        let mut scene = Scene::over(&database, "");
+        database.insert("not99999999");
+        scene.await_answers();
+        (0..5).for_each(|_| assert_eq!(scene.status_of("not99999999"), 404));
+        assert_eq!(scene.service.visits("/users/not99999999"), 5);
+    }
+}
