@@ -80,7 +80,7 @@ impl RouteCache {
         self.has_entries.load(Relaxed).then(|| self.cache.get(key))?.filter(|entry| match entry {
             Entry::Response(stored) => !is_outdated(stored.requested_at),
             Entry::Denied(requested_at) => {
-                !is_outdated(*requested_at)
+                *requested_at > self.purged_at.get()
                     && !self.changes.is_recent(&plain.key.text, *requested_at)
             }
             Entry::Unshareable => true,

@@ -43,7 +43,11 @@ pub(super) struct Older {
 
 impl History {
     pub fn is_shrunk(&self) -> bool {
-        (self.latest_keys as f64) < self.most_keys as f64 * SHRUNK_BELOW
+        self.would_be_shrunk(self.latest_keys)
+    }
+
+    fn would_be_shrunk(&self, keys: u64) -> bool {
+        (keys as f64) < self.most_keys as f64 * SHRUNK_BELOW
     }
 
     pub fn retire(&mut self, keys: Arc<KeyFilter>) {
@@ -63,7 +67,7 @@ impl History {
     /// the file is the authority, one that is not shrunk will do, for any filter but the largest.
     pub fn drop_superseded(&mut self, keys: u64, is_authority: bool) -> bool {
         let is_superseded = |older: &Older| older.exports_since > 0 || keys >= older.export_keys;
-        let will_do = is_authority && keys as f64 >= self.most_keys as f64 * SHRUNK_BELOW;
+        let will_do = is_authority && !self.would_be_shrunk(keys);
         let index = self.older.iter().position(is_superseded).or(will_do.then_some(1));
         index.map(|index| self.older.remove(index)).is_some()
     }

@@ -13,7 +13,6 @@ use tracing::warn;
 use super::listener::Acceptor;
 use super::roster::{Roster, Seat};
 use super::socket::{Accepted, Socket};
-use super::status::Open;
 use super::worker::Worker;
 use super::{Peer, Site, connection};
 use crate::clock::Moment;
@@ -116,6 +115,6 @@ impl OpenConnection {
 
 impl Drop for OpenConnection {
     fn drop(&mut self) {
-        drop(Open(&self.0.counts().connections));
+        self.0.counts().connections.ended.increment();
     }
 }

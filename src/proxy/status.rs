@@ -21,7 +21,7 @@ pub(super) struct WorkerCounts {
 #[derive(Default)]
 pub(super) struct Activity {
     pub begun: Counter,
-    ended: Counter,
+    pub ended: Counter,
 }
 
 /// Ends one of an activity's items when it is dropped.
