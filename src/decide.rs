@@ -56,8 +56,6 @@ macro_rules! reasons {
 reasons! {
     /// The key does not exist.
     Missing = "missing",
-    /// The filter lets the key through, but the service has denied it and nothing has changed since.
-    KnownAbsent = "known_absent",
     /// The cache has the response.
     CacheHit = "cache_hit",
     /// The request is for a published filter or its script.
@@ -120,7 +118,7 @@ impl Outcome {
 impl Reason {
     pub fn outcome(self) -> Outcome {
         match self {
-            Self::Missing | Self::KnownAbsent => Outcome::Absent,
+            Self::Missing => Outcome::Absent,
             Self::CacheHit | Self::Published => Outcome::Cached,
             Self::Unrecorded => Outcome::Refused,
             _ => Outcome::Forwarded,

@@ -257,11 +257,11 @@ function trafficOf(status) {
   for (const [reason, number] of status.routes.flatMap((route) => Object.entries(route.requests))) {
     requests[reason] = (requests[reason] ?? 0) + number;
   }
-  const { missing = 0, known_absent = 0, cache_hit = 0, published = 0, ...forwards } = requests;
+  const { missing = 0, cache_hit = 0, published = 0, ...forwards } = requests;
   // A refused write went nowhere.
   delete forwards.unrecorded;
   const cached = cache_hit + published;
-  const [absent, forwarded] = [missing + known_absent, sum(Object.values(forwards))];
+  const [absent, forwarded] = [missing, sum(Object.values(forwards))];
   return { absent, cached, forwarded, forwards, total: absent + cached + forwarded };
 }
 

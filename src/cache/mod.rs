@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use crate::clock::Moment;
 use policy::Freshness;
 pub use policy::Wishes;
 pub use route::{Fill, Found, RouteCache};
@@ -25,8 +24,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub enum Entry {
     Response(Arc<Stored>),
-    /// The filter let the key through, and the service denied it when asked at this moment.
-    Denied(Moment),
     /// The last response could not be shared, so requests do not wait for one another.
     Unshareable,
 }

@@ -37,11 +37,7 @@ pub(super) fn date(value: &[u8]) -> Option<SystemTime> {
     httpdate::parse_http_date(str::from_utf8(value).ok()?).ok()
 }
 
-pub(super) fn forbids_reuse(headers: &[Header]) -> bool {
-    forbids_reuse_given(cache_control(headers).as_ref(), headers)
-}
-
-fn forbids_reuse_given(control: Option<&CacheControl>, headers: &[Header]) -> bool {
+fn forbids_reuse(control: Option<&CacheControl>, headers: &[Header]) -> bool {
     let says_so = match control {
         Some(control) => {
             ["private", "no-store", "no-cache"].iter().any(|name| control.has_key(name))
@@ -74,7 +70,7 @@ impl Freshness {
         };
         let is_stream =
             text(headers, "content-type").is_some_and(|kind| kind.starts_with("text/event-stream"));
-        if forbids_reuse_given(control.as_ref(), headers) || is_stream {
+        if forbids_reuse(control.as_ref(), headers) || is_stream {
             return None;
         }
         // A number or a date that cannot be read means "already stale".

@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::policy::forbids_reuse;
 use super::{Cache, Entry, Flight, Freshness, Stored, Usability, Wishes};
 use crate::clock::{AtomicMoment, Moment};
 use crate::key::Changes;
@@ -28,8 +27,6 @@ pub struct RouteCache {
 
 pub enum Found<'a> {
     Usable(Arc<Stored>, Usability),
-    /// The service denied the key at this moment.
-    Denied(Moment, Fill<'a>),
     Nothing(Fill<'a>),
 }
 
@@ -79,10 +76,6 @@ impl RouteCache {
         };
         self.has_entries.load(Relaxed).then(|| self.cache.get(key))?.filter(|entry| match entry {
             Entry::Response(stored) => !is_outdated(stored.requested_at),
-            Entry::Denied(requested_at) => {
-                *requested_at > self.purged_at.get()
-                    && !self.changes.is_recent(&plain.key.text, *requested_at)
-            }
             Entry::Unshareable => true,
         })
     }
@@ -107,7 +100,6 @@ impl RouteCache {
                     usability => Found::Usable(stored, usability),
                 }
             }
-            Some(Entry::Denied(moment)) => Found::Denied(moment, fill(None)),
             Some(Entry::Unshareable) | None => Found::Nothing(fill(None)),
         }
     }
@@ -222,12 +214,6 @@ impl Fill<'_> {
             self.route.put(plain, entry);
         } else {
             self.route.has_declined.fetch_or(status < 300, Relaxed);
-        }
-    }
-
-    pub fn keep_denial(self, plain: &PlainRequest, denial: &Content) {
-        if !forbids_reuse(&denial.header_views()) {
-            self.route.put(plain, Entry::Denied(self.requested_at));
         }
     }
 

@@ -86,7 +86,7 @@ impl Gate {
             );
         }
         let explanation =
-            guarded.explain(self, &Request { headers: &parse(&lines)?, ..bare }, raw_key).await;
+            guarded.explain(&Request { headers: &parse(&lines)?, ..bare }, raw_key).await;
         Ok(Explanation {
             route: Some(guarded.route.name.clone()),
             set: guarded.set.as_ref().map(|set| set.name().into()),
@@ -104,7 +104,7 @@ fn parse(lines: &[String]) -> Result<Vec<Header<'_>>, &'static str> {
 }
 
 impl GuardedRoute {
-    async fn explain(&self, gate: &Gate, request: &Request<'_>, raw_key: &str) -> Explanation {
+    async fn explain(&self, request: &Request<'_>, raw_key: &str) -> Explanation {
         let plain = match self.screen(request, raw_key) {
             Ok(plain) => plain,
             Err(facts) => {
@@ -128,15 +128,10 @@ impl GuardedRoute {
         if let Some(set) = &self.set {
             lookup = Some(set.lookup(&plain.key.text, request.arrived).await);
         }
-        let mut reason = self.answer(&plain, lookup, Reason::Missing, None);
-        match self.cache_for(&plain, reason).map(|(cache, wishes)| cache.peek(&plain, wishes)) {
-            Some(Found::Usable(..)) => reason = Reason::CacheHit,
-            Some(Found::Denied(moment, _))
-                if self.repeat_denial(gate, &plain, moment, None).await =>
-            {
-                reason = Reason::KnownAbsent
-            }
-            _ => {}
+        let mut reason = self.answer(&plain, lookup, None);
+        let cached = self.cache_for(&plain, reason).map(|(cache, wishes)| cache.peek(&plain, wishes));
+        if let Some(Found::Usable(..)) = cached {
+            reason = Reason::CacheHit;
         }
         let health = || self.set.as_ref().map(|set| set.status().health);
         let detail = match reason {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use parking_lot::RwLock;
 
@@ -11,14 +10,11 @@ use super::ticket::{Routed, Ticket};
 use super::{Gate, Verdict};
 use crate::absent::{self, Case, Learner};
 use crate::cache::{Found, RouteCache, Usability, Wishes};
-use crate::clock::{Moment, with_http_date};
+use crate::clock::with_http_date;
 use crate::decide::{Decision, Facts, Reason, decide};
 use crate::keyset::{KeySet, Lookup};
 use crate::message::{Request, Wire};
 use crate::route::{Mode, PlainRequest, Route};
-
-/// A stored key that the service hides could reappear with no change at all, so denials expire.
-const DENIAL_LASTS: Duration = Duration::from_secs(10);
 
 pub struct GuardedRoute {
     pub(super) route: Route,
@@ -101,7 +97,7 @@ impl GuardedRoute {
                 gate.traffic.note_miss(request, plain.shown_key());
             }
         }
-        let reason = self.answer(&plain, lookup, Reason::Missing, Some(wire));
+        let reason = self.answer(&plain, lookup, Some(wire));
         if reason == Reason::Missing {
             return Verdict::Answered(reason);
         }
@@ -124,12 +120,7 @@ impl GuardedRoute {
                         Verdict::AnsweredStale
                     };
                 }
-                Found::Denied(moment, _)
-                    if Box::pin(self.repeat_denial(gate, &plain, moment, Some(wire))).await =>
-                {
-                    return Verdict::Answered(Reason::KnownAbsent);
-                }
-                Found::Denied(_, fill) | Found::Nothing(fill) => Some(fill),
+Found::Nothing(fill) => Some(fill),
             },
         };
         Verdict::Forward(Ticket::new(reason, Some(Routed { guarded: self, raw_key, lookup, fill })))
@@ -146,32 +137,11 @@ impl GuardedRoute {
         Some((cache, Wishes::of(plain.request))).filter(|(_, wishes)| !wishes.no_store)
     }
 
-    /// Answers a false positive, if nothing can have changed since the service denied it.
-    pub(super) async fn repeat_denial(
-        &self,
-        gate: &Gate,
-        plain: &PlainRequest<'_>,
-        denied_at: Moment,
-        wire: Option<&mut Wire>,
-    ) -> bool {
-        let arrived = plain.request.arrived;
-        let Some(set) = self
-            .set
-            .as_ref()
-            .filter(|_| denied_at > gate.mutated_at.get() && arrived < denied_at + DENIAL_LASTS)
-        else {
-            return false;
-        };
-        let lookup = set.lookup_denied(&plain.key.text, arrived, denied_at).await;
-        self.answer(plain, Some(lookup), Reason::KnownAbsent, wire) == Reason::Missing
-    }
-
     /// Decides, and writes the absent answer if that is the decision. Without a wire, nothing changes.
     pub(super) fn answer(
         &self,
         plain: &PlainRequest,
         lookup: Option<Lookup>,
-        note: Reason,
         wire: Option<&mut Wire>,
     ) -> Reason {
         let (mode, now) = (self.route.mode, plain.request.arrived);
@@ -184,14 +154,14 @@ impl GuardedRoute {
             return decide(facts).reason();
         };
         let (case, learner) = (Case::new(plain), self.learner.read());
-        let may_audit = wire.is_some() && note == Reason::Missing;
+        let may_audit = wire.is_some();
         let decision = decide(Facts::Plain {
             lookup,
             standing: Some(learner.standing(&case, now, may_audit)),
             mode,
         });
         if let (Decision::Absent(template, _), Some(wire)) = (decision, wire) {
-            wire.note = note.label();
+            wire.note = Reason::Missing.label();
             with_http_date(now, |date| template.render(&case, date, wire));
         }
         decision.reason()

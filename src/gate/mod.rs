@@ -16,7 +16,6 @@ mod writes;
 use std::sync::Arc;
 
 use crate::cache::Cache;
-use crate::clock::{AtomicMoment, Moment};
 use crate::decide::Reason;
 use crate::keyset::KeySet;
 use crate::message::{Request, Wire, is_safe_method};
@@ -39,8 +38,6 @@ pub struct Gate {
     cache: Arc<Cache>,
     traffic: Arc<Traffic>,
     unrouted: Arc<RouteCounts>,
-    /// When a request with an unsafe method last ended.
-    mutated_at: AtomicMoment,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a verdict is moved once, and never stored")]
@@ -73,9 +70,7 @@ impl Gate {
         let router = Router::new(routes.iter().map(|guarded| &guarded.route));
         let (traffic, unrouted) =
             previous.map(|gate| (gate.traffic.clone(), gate.unrouted.clone())).unwrap_or_default();
-        let mutated_at = AtomicMoment::default();
-        mutated_at.set(Moment::now());
-        Self { router, routes, sets, watched, cache, traffic, unrouted, mutated_at }
+        Self { router, routes, sets, watched, cache, traffic, unrouted }
     }
 
     pub fn sets(&self) -> &[Arc<KeySet>] {

@@ -32,22 +32,6 @@ impl GuardedRoute {
         }
     }
 
-    /// Remembers a false positive, if it got the very answer that we would give.
-    pub(super) fn keep_denial(
-        &self,
-        fill: Fill,
-        request: &Request,
-        raw_key: &str,
-        response: &Response,
-    ) {
-        let Some(plain) = self.screen_again(request, raw_key, response) else { return };
-        let differs = self.learner.read().differs_from_absent_answer(&Case::new(&plain), response);
-        match (differs, &response.content) {
-            (Some(false), Some(denial)) => fill.keep_denial(&plain, denial),
-            _ => fill.keep(&plain, response.status, None),
-        }
-    }
-
     /// The filter said "maybe"; the response says whether it was right.
     pub(super) fn score_filter(&self, request: &Request, raw_key: &str, response: &Response) {
         let by_template = || {

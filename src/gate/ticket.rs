@@ -3,7 +3,6 @@
 use super::writes::OpenWrite;
 use super::{Gate, GuardedRoute};
 use crate::cache::Fill;
-use crate::clock::Moment;
 use crate::decide::Reason;
 use crate::keyset::Lookup;
 use crate::message::{Header, Request, Response, Wire, values};
@@ -33,7 +32,6 @@ pub(super) struct Mutation<'a> {
 impl Drop for Mutation<'_> {
     fn drop(&mut self) {
         if !self.was_refused {
-            self.gate.mutated_at.advance(Moment::now());
             self.gate.invalidate(self.request);
         }
     }
@@ -140,7 +138,7 @@ impl<'a> Ticket<'a> {
         }
         match fill {
             Some(fill) if lookup.is_some() && guarded.absent.is_absent_status(response.status) => {
-                guarded.keep_denial(fill, request, raw_key, &response)
+                guarded.keep(fill, request, raw_key, Response::status_only(response.status))
             }
             Some(fill) if fill.wants(response.status) => {
                 guarded.keep(fill, request, raw_key, response)

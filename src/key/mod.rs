@@ -6,7 +6,7 @@ mod plain;
 mod shape;
 mod stored;
 
-pub use changes::{Changes, SERVICE_LAG};
+pub use changes::Changes;
 pub use fold::{FoldBuffer, Match};
 pub use plain::{KeyTypes, PlainKey, Position, Syntax, is_canonical_integer};
 pub use shape::Shape;

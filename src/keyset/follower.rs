@@ -11,7 +11,6 @@ use tokio::sync::oneshot;
 
 use super::build::{Built, build};
 use super::generation::Generation;
-use super::group::Question;
 use super::saved::{self, Saver};
 use super::schedule::{Need, Schedule};
 use super::{Lookup, Shared, export};
@@ -44,7 +43,7 @@ pub(super) enum Message {
 }
 
 pub(super) struct Waiters {
-    pub questions: Vec<Question>,
+    pub keys: Vec<String>,
     pub reply: oneshot::Sender<Vec<Lookup>>,
 }
 
@@ -158,7 +157,7 @@ impl Follower {
 
     /// A lone client never waits for company.
     fn next_barrier(&self) -> Moment {
-        match self.waiters.iter().map(|waiters| waiters.questions.len()).sum() {
+        match self.waiters.iter().map(|waiters| waiters.keys.len()).sum() {
             _ if !self.records.is_empty() => Moment::NEVER,
             0 => self.polled_at + IDLE_POLL,
             1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
@@ -219,8 +218,8 @@ impl Follower {
     fn barrier(&mut self) {
         let mut waiters = std::mem::take(&mut self.waiters);
         waiters.retain(|waiters| !waiters.reply.is_closed());
-        let questions = waiters.iter().flat_map(|waiters| &waiters.questions);
-        let keys: Vec<&str> = questions.map(|question| question.key.as_str()).collect();
+        let keys: Vec<&str> =
+ waiters.iter().flat_map(|waiters| &waiters.keys).map(String::as_str).collect();
         (self.polled_at, self.last_batch) = (Moment::now(), keys.len());
         let started = self.polled_at;
         self.shared.busy_since.set(started);
@@ -231,16 +230,16 @@ impl Follower {
             .and_then(|generation| self.catch_up(generation, &keys, started, obstacle));
         self.shared.busy_since.set(Moment::NEVER);
         let Some(generation) = generation else { return };
-        let answer = |Question { key, denied_at }: &Question| {
+        let answer = |key: &String| {
             // Databases fold the case of ASCII as we do, but not of all other letters.
             let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
             let confirmed =
                 progress.is_some_and(|progress| progress == Progress::Current || is_comparable);
             // Tested here, as a probe vouches only for this generation and it may soon be replaced.
-            generation.conclude(generation.test(key, *denied_at), confirmed)
+            generation.conclude(generation.test(key), confirmed)
         };
-        for Waiters { questions, reply } in waiters {
-            reply.send(questions.iter().map(answer).collect()).ok();
+        for Waiters { keys, reply } in waiters {
+            reply.send(keys.iter().map(answer).collect()).ok();
         }
     }
 
@@ -270,7 +269,6 @@ impl Follower {
                 Change::Found(key) if keys.may_contain(key.text()) => {}
                 Change::Added(key) | Change::Found(key) => keys.insert(key),
                 Change::Removed(key) => removed.push(keys.admit(key)),
-                Change::Commit => {}
             }
             if let Change::Added(key) | Change::Removed(key) = change {
                 self.shared.changes.note(key.text());

@@ -10,7 +10,6 @@ use super::build::Built;
 use super::history::History;
 use super::{Lookup, Proof, Settings};
 use crate::clock::{AtomicMoment, Moment, Time};
-use crate::key::SERVICE_LAG;
 use crate::keyfilter::KeyFilter;
 use crate::ledger::{Ledger, Scribe};
 use crate::source::{Cursor, Witness};
@@ -28,10 +27,8 @@ pub(super) struct Generation {
     writes: Option<Writes>,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
-    /// When the scan ended, or a barrier last reported anything.
+    /// When the scan ended, or a barrier last reported a key.
     pub changed_at: AtomicMoment,
-    /// A scan does not say which keys are new, so the service may lag behind any of them until then.
-    settled_at: Moment,
     /// All must agree. Without any, only the follower can run a barrier.
     witnesses: Vec<Arc<dyn Witness>>,
     /// No barrier can succeed until a new scan.
@@ -86,7 +83,6 @@ impl Generation {
         let Built { keys, scan, started, started_on, history, .. } = built;
         let current_at = AtomicMoment::default();
         current_at.set(if scan.gapless && scribe.is_none() { started } else { Moment::NEVER });
-        // Not the scan's start: its cursor may stand later than that, past commits that no barrier reports.
         let changed_at = AtomicMoment::default();
         changed_at.set(Moment::now());
         let retained = match (&history, old) {
@@ -116,7 +112,6 @@ impl Generation {
             writes,
             current_at,
             changed_at,
-            settled_at: old.map_or(Moment::NEVER, |_| Moment::now() + SERVICE_LAG),
             witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
@@ -139,21 +134,13 @@ impl Generation {
         self.changed_at.get()
     }
 
-    fn upholds_denial(&self, denied_at: Moment) -> bool {
-        denied_at > self.last_change().max(self.settled_at)
-            && self.writes.as_ref().is_none_or(|writes| denied_at > writes.ledger.read().changed_at)
-    }
-
-    /// If the service denied the key at `denied_at`, its word stands until anything changes.
-    pub fn test(&self, key: &str, denied_at: Moment) -> Test {
+    pub fn test(&self, key: &str) -> Test {
         let mut retained =
             self.retained.iter().flat_map(|old| &old.keys).map(|keys| test(keys, key));
         let test = match test(&self.keys, key) {
             Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
             test => test,
         };
-        let test =
-            if test == Test::Maybe && self.upholds_denial(denied_at) { Test::No } else { test };
         match &self.writes {
             Some(writes) if test == Test::No => writes.test(key),
             _ => test,

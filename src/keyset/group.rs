@@ -8,15 +8,9 @@ use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
 use super::Lookup;
-use crate::clock::Moment;
 use crate::turn::let_others_catch_up;
 
-pub(super) struct Question {
-    pub key: String,
-    pub denied_at: Moment,
-}
-
-type Members = Vec<(Question, oneshot::Sender<Lookup>)>;
+type Members = Vec<(String, oneshot::Sender<Lookup>)>;
 
 /// Each thread's group that is still taking members.
 #[derive(Default)]
@@ -26,13 +20,13 @@ pub(super) struct Groups(ThreadLocal<Mutex<Weak<Mutex<Members>>>>);
 pub(super) struct Lead(Arc<Mutex<Members>>);
 
 impl Groups {
-    pub fn join(&self, question: Question, reply: oneshot::Sender<Lookup>) -> Option<Lead> {
+    pub fn join(&self, key: String, reply: oneshot::Sender<Lookup>) -> Option<Lead> {
         let mut open = self.0.get_or_default().lock();
         if let Some(members) = open.upgrade() {
-            members.lock().push((question, reply));
+            members.lock().push((key, reply));
             return None;
         }
-        let members = Arc::new(Mutex::new(vec![(question, reply)]));
+        let members = Arc::new(Mutex::new(vec![(key, reply)]));
         *open = Arc::downgrade(&members);
         Some(Lead(members))
     }
@@ -40,7 +34,7 @@ impl Groups {
 
 impl Lead {
     /// Whoever comes later starts a new group, and so gets a later barrier.
-    pub async fn close(self) -> (Vec<Question>, Vec<oneshot::Sender<Lookup>>) {
+    pub async fn close(self) -> (Vec<String>, Vec<oneshot::Sender<Lookup>>) {
         let_others_catch_up().await;
         Arc::into_inner(self.0).into_iter().flat_map(Mutex::into_inner).unzip()
     }

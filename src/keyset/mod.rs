@@ -33,7 +33,7 @@ use crate::sync::ArcSwapOption;
 pub use build::build_filter;
 use follower::{Follower, Message, Waiters};
 use generation::{Generation, Test};
-use group::{Groups, Lead, Question};
+use group::{Groups, Lead};
 pub use publish::Publication;
 use status::Health;
 pub use status::{ExportStatus, FilterStatus, SetStatus, State, Tally};
@@ -194,24 +194,19 @@ impl KeySet {
 
     /// Looks a key up for a request that arrived at the given moment. Only a miss ever waits.
     pub async fn lookup(&self, key: &str, arrived: Moment) -> Lookup {
-        self.lookup_denied(key, arrived, Moment::NEVER).await
-    }
-
-    /// Also says `Missing` for a "maybe", if the source has not changed since the service denied it.
-    pub async fn lookup_denied(&self, key: &str, arrived: Moment, denied_at: Moment) -> Lookup {
-        self.barrier(key, arrived - self.shared.settings.max_staleness, denied_at).await
+        self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await
     }
 
     /// Says `Missing` only if the source lacked the key at some time after `moment`.
     pub async fn lookup_as_of(&self, key: &str, moment: Moment) -> Lookup {
-        self.barrier(key, moment, Moment::NEVER).await
+        self.barrier(key, moment).await
     }
 
-    async fn barrier(&self, key: &str, moment: Moment, denied_at: Moment) -> Lookup {
-        let settled = self.settle(key, denied_at, |generation| generation.is_current_after(moment));
-        match settled.or_else(|| self.settle(key, denied_at, Generation::ask_witness)) {
+    async fn barrier(&self, key: &str, moment: Moment) -> Lookup {
+        let settled = self.settle(key, |generation| generation.is_current_after(moment));
+        match settled.or_else(|| self.settle(key, Generation::ask_witness)) {
             Some(lookup) => lookup,
-            None => self.ask_follower(key, denied_at).await,
+            None => self.ask_follower(key).await,
         }
     }
 
@@ -290,7 +285,6 @@ impl KeySet {
     fn settle(
         &self,
         key: &str,
-        denied_at: Moment,
         is_current: impl FnOnce(&Generation) -> bool,
     ) -> Option<Lookup> {
         let current = self.shared.current.load();
@@ -298,7 +292,7 @@ impl KeySet {
         // In this order: the test must see every key that was added before the generation was
         // declared current.
         let is_current = is_current(generation);
-        match generation.test(key, denied_at) {
+        match generation.test(key) {
             // Another replica's write may have ended since we last heard.
             Test::No | Test::OpenWrite if !is_current && !generation.is_lost() => None,
             Test::No if !is_current && !generation.missed.swap(true, Relaxed) => {
@@ -309,22 +303,22 @@ impl KeySet {
         }
     }
 
-    async fn ask_follower(&self, key: &str, denied_at: Moment) -> Lookup {
+    async fn ask_follower(&self, key: &str) -> Lookup {
         let (reply, answer) = oneshot::channel();
-        if let Some(lead) = self.groups.join(Question { key: key.into(), denied_at }, reply) {
+        if let Some(lead) = self.groups.join(key.into(), reply) {
             Box::pin(self.ask_for_group(lead)).await;
         }
         answer.await.unwrap_or(Lookup::Stale)
     }
 
     async fn ask_for_group(&self, lead: Lead) {
-        let (questions, members) = lead.close().await;
+        let (keys, members) = lead.close().await;
         let (busy_since, started) = (self.shared.busy_since.get(), Moment::now());
         if busy_since != Moment::NEVER && started.since(busy_since) > BARRIER_TIMEOUT {
             return;
         }
         let (reply, answers) = oneshot::channel();
-        self.follower.send(Message::Wait(Waiters { questions, reply })).ok();
+        self.follower.send(Message::Wait(Waiters { keys, reply })).ok();
         let answers = tokio::time::timeout(BARRIER_TIMEOUT, answers).await;
         let waited = Moment::now().since(started);
         members.iter().for_each(|_| self.shared.tally.barrier_waits.observe(waited));

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Moment, Time};
+use crate::clock::Time;
 use crate::key::{FoldBuffer, Match};
 pub use journal::Journal;
 pub use scribe::Scribe;
@@ -82,8 +82,6 @@ pub struct Ledger {
     doubts: HashMap<i64, Entry>,
     latest_doubt: Option<Time>,
     entries: u64,
-    /// When it last heard of a write, through any replica.
-    pub changed_at: Moment,
 }
 
 /// A write that keeps the set from answering.
@@ -143,7 +141,6 @@ impl Ledger {
     }
 
     fn apply(&mut self, entries: Vec<Entry>) {
-        self.changed_at = Moment::now();
         for entry in entries {
             self.entries += u64::from(self.doubts.remove(&entry.id).is_none());
             let State::Known(keys) = &entry.state else {

@@ -158,7 +158,6 @@ impl Follow {
             return Err(Error::Lost("a gap".into()));
         }
         let commits = read(|database| database.commits[self.position..].to_vec());
-        apply(Change::Commit);
         for (added, removed) in &commits {
             added.iter().for_each(|row| row.with_key(|key| apply(Change::Added(key))));
             for row in removed.iter().cycle().take(1 + usize::from(has_bug(Bug::ReplayedDelete))) {

@@ -40,7 +40,7 @@ fn no_schedule_gets_a_wrong_absent_and_each_ends_with_answers() {
     println!("{totals:#?}");
     if end.parse::<u64>().unwrap() - first.parse::<u64>().unwrap() >= 1000 {
         for event in
-            ["missing", "known_absent", "audit", "stale", "resume", "gap", "panic", "probe"]
+            ["missing", "audit", "stale", "resume", "gap", "panic", "probe"]
         {
             assert!(totals.get(event) > Some(&10), "too few of {event}");
         }

@@ -143,7 +143,7 @@ impl World {
             0..16 => self.write(),
             16..26 => process.request(key),
             26..36 => process.lookup(key),
-            // The second may meet a remembered denial.
+            // The second is a retry.
             36..38 if self.depth.get() == 0 => {
                 self.calmly(|| (0..2).for_each(|_| self.complete(key)))
             }

@@ -91,8 +91,6 @@ pub enum Change<'a> {
     Removed(StoredKey<'a>),
     /// A probe found the key, which the filter may have already.
     Found(StoredKey<'a>),
-    /// Something was committed, whether or not it touched a key.
-    Commit,
 }
 
 impl<'a> Change<'a> {

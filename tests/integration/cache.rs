@@ -276,65 +276,6 @@ fn a_key_that_the_source_reports_as_changed_leaves_the_cache() {
 }
 
 #[test]
-fn a_false_positive_is_remembered_until_its_key_may_have_been_created() {
-    for (has_log, settings) in [(false, ""), (false, "match: exact"), (true, "")] {
-        let database = Sqlite::new("wal", 1000);
-        if has_log {
-            database.changelog("install");
-        }
-        let path = database.path.clone();
-        // This service looks the key up first, and may be slow to say so.
-        let service = Service::start(move |request| {
-            let exists = rusqlite::Connection::open(&path)
-                .unwrap()
-                .prepare("SELECT 1 FROM users WHERE name = ?1")
-                .unwrap()
-                .exists([&request.target()[7..]]);
-            std::thread::sleep(Duration::from_millis(request.header("via").map_or(0, |_| 300)));
-            respond(if exists.unwrap() { 200 } else { 404 }, &[FRESH], "")
-        });
-        let mut scene = Scene::start(
-            service,
-            &format!(
-                "{}\n{USER_ROUTE}",
-                database.set(&format!("false_positive_rate: 0.3, {settings}"))
-            ),
-        );
-        scene.await_answers();
-        let false_positive = |scene: &Scene| {
-            let is_maybe = |key: &String| {
-                scene
-                    .gate
-                    .admin_get(&format!("/explain?target=/users/{key}"))
-                    .text()
-                    .contains("\"maybe\"")
-            };
-            std::iter::repeat_with(missing).find(is_maybe).unwrap()
-        };
-        let hot = false_positive(&scene);
-        (0..50).for_each(|_| assert_eq!(scene.status_of(&hot), 404));
-        assert_eq!(
-            (scene.service.visits(&format!("/users/{hot}")), scene.gate.forwards("known_absent")),
-            (1, 49.0)
-        );
-        database.insert(&hot);
-        scene.assert_finds(&hot);
-
-        scene.await_answers();
-        let (racing, mut slow) = (false_positive(&scene), scene.gate.client());
-        slow.write(format!("GET /users/{racing} HTTP/1.1\r\nHost: api.test\r\nVia: slow\r\n\r\n"));
-        eventually("the lookup is in flight", || {
-            scene.service.has_seen(&format!("/users/{racing}"))
-        });
-        std::thread::sleep(Duration::from_millis(50));
-        database.insert(&racing);
-        scene.await_answers();
-        slow.read(false);
-        scene.assert_finds(&racing);
-    }
-}
-
-#[test]
 fn a_waiting_request_heeds_the_vary_of_the_response_that_it_waited_for() {
     let mut scene = caching("", |request, _| {
         std::thread::sleep(Duration::from_millis(200));
@@ -344,19 +285,6 @@ fn a_waiting_request_heeds_the_vary_of_the_response_that_it_waited_for() {
     first.write("GET /a HTTP/1.1\r\nHost: api.test\r\n\r\n");
     eventually("the first is in flight", || scene.service.has_seen("/a"));
     assert_eq!(scene.client.send("GET /a", &["X-Real-IP: 203.0.113.7"], "").text(), "203.0.113.7");
-}
-
-#[test]
-fn a_denial_that_forbids_reuse_is_not_remembered() {
-    let database = Sqlite::new("wal", 100);
-    database.insert("not99999999");
-    for (control, visits) in [("Via: 1", 1), ("Cache-Control: no-store", 5)] {
-        let service = Service::start(move |_| respond(404, &[control], ""));
-        let mut scene = Scene::start(service, &format!("{}\n{USER_ROUTE}", database.set("")));
-        scene.await_answers();
-        (0..5).for_each(|_| assert_eq!(scene.status_of("not99999999"), 404));
-        assert_eq!(scene.service.visits("/users/not99999999"), visits);
-    }
 }
 
 #[test]
@@ -376,20 +304,4 @@ fn a_large_stored_body_arrives_whole_and_in_order_over_every_version() {
         assert!(run(std::process::Command::new("curl").args(arguments)) == body("/a"));
     }
     assert_eq!(scene.service.requests(), 2);
-}
-
-#[test]
-fn a_service_that_lags_behind_a_new_key_is_asked_again() {
-    for has_log in [false, true] {
-        let database = Sqlite::new("wal", 100);
-        if has_log {
-            database.changelog("install");
-        }
-        // This service never learns of the key.
-        let mut scene = Scene::over(&database, "");
-        database.insert("not99999999");
-        scene.await_answers();
-        (0..5).for_each(|_| assert_eq!(scene.status_of("not99999999"), 404));
-        assert_eq!(scene.service.visits("/users/not99999999"), 5);
-    }
 }

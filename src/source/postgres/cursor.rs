@@ -125,9 +125,6 @@ impl Following {
             if self.has_log() {
                 self.is_busy = std::mem::replace(&mut self.position.snapshot, snapshot)
                     != self.position.snapshot;
-                if self.is_busy {
-                    apply(Change::Commit);
-                }
                 return Ok(Progress::Current);
             }
         }

@@ -96,7 +96,6 @@ impl Following {
         }
         match &self.way {
             Way::Logs(logs) => {
-                apply(Change::Commit);
                 let marks = logs
                     .iter()
                     .zip(&self.position.marks)

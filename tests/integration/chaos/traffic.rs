@@ -43,7 +43,7 @@ impl History {
     }
 
     fn judge(&self, gate: usize, set: usize, key: &str, response: &Message) {
-        let is_local = matches!(response.header("x-bloomgate"), Some("missing" | "known_absent"));
+        let is_local = response.header("x-bloomgate") == Some("missing");
         let count =
             match (key.starts_with("yes"), response.status(), response.text()) {
                 (_, 502..=504, _) => &self.failed,
