@@ -18,6 +18,9 @@ impl Moment {
     /// Earlier than every reading of the clock.
     pub const NEVER: Self = Self(0);
 
+    /// Later than every reading of the clock.
+    pub const FOREVER: Self = Self(u64::MAX);
+
     pub fn now() -> Self {
         #[cfg(test)]
         if let Some(now) = virtual_time::read() {

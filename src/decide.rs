@@ -2,21 +2,19 @@
 
 use crate::absent::{Standing, Template};
 use crate::keyset::{Lookup, Proof};
-use crate::route::{Mode, Oddity};
+use crate::route::{Kind, Oddity};
 
 /// What is known about one request.
 #[derive(Clone, Copy, Debug)]
 pub enum Facts<'a> {
     Paused,
     NoSet,
-    /// A confirmed miss, but the request asks for a 304.
-    Conditional,
     Odd(Oddity<'a>),
     /// A plain request. Its standing is only looked up for a confirmed miss.
     Plain {
         lookup: Lookup,
         standing: Option<Standing<'a>>,
-        mode: Mode,
+        is_observing: bool,
     },
 }
 
@@ -72,12 +70,14 @@ reasons! {
     Method = "method",
     /// The service might read the key's spelling differently.
     OddKey = "odd_key",
-    /// The key is listed, reserved, or once surprised an audit.
+    /// The key is listed, or the service has found it although the set lacks it.
     Excepted = "excepted",
     /// A header might change the answer.
     UnknownHeader = "unknown_header",
     /// A query parameter might change the answer.
     UnknownParam = "unknown_param",
+    /// The request has a credential without a lease.
+    Credential = "credential",
     /// The first scan has not finished.
     NoFilter = "no_filter",
     /// The filter may be behind its source.
@@ -90,9 +90,13 @@ reasons! {
     RefusedClient = "refused_client",
     /// An audit found a key that the filter lacked.
     Suspended = "suspended",
+    /// The key is made of common words, so the service is asked first.
+    AskFirst = "ask_first",
+    /// The key was denied before, so the service is asked this time.
+    Retry = "retry",
     /// The request checks our answer against the service's.
     Audit = "audit",
-    /// The request would have been answered, but the route only observes.
+    /// The request would have been answered, but the route only observes, or is on trial.
     Observe = "observe",
     /// A write was refused, because it could not be recorded.
     Unrecorded = "unrecorded",
@@ -125,6 +129,29 @@ impl Reason {
         }
     }
 
+    /// What would let a miss be answered that is forwarded for this reason.
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::Paused => "resume the route",
+            Self::Maybe => {
+                "resize the filter if it is overfull, or leave hidden keys out of the set"
+            }
+            Self::OddKey => "widen key_pattern, or set a tighter match if the service reads no ids",
+            Self::UnknownHeader | Self::UnknownParam => {
+                "none is safe, as it may turn the request into another one"
+            }
+            Self::NoFilter | Self::Stale | Self::OpenWrite => {
+                "follow the advice in the set's status"
+            }
+            Self::Suspended => "add the place where the found keys are stored to the set's source",
+            Self::AskFirst => {
+                "set ask_first: false if the set holds every word that the service finds"
+            }
+            Self::Observe => "set mode: enforce, or wait for the trial to end",
+            _ => "none is needed",
+        }
+    }
+
     /// Whether requests are counted under a route for this reason.
     pub fn is_routed(self) -> bool {
         !matches!(self, Self::NoRoute | Self::Unrecorded | Self::Published)
@@ -144,13 +171,11 @@ pub fn decide(facts: Facts) -> Decision {
     Decision::Forward(match facts {
         Facts::Paused => Reason::Paused,
         Facts::NoSet => Reason::NoSet,
-        Facts::Conditional => Reason::UnknownHeader,
         Facts::Odd(Oddity::Method) => Reason::Method,
         Facts::Odd(Oddity::Key) => Reason::OddKey,
         Facts::Odd(Oddity::Excepted) => Reason::Excepted,
-        Facts::Odd(Oddity::Header(_)) => Reason::UnknownHeader,
-        Facts::Odd(Oddity::Param(_)) => Reason::UnknownParam,
-        Facts::Plain { lookup, standing, mode } => match (lookup, standing, mode) {
+        Facts::Odd(Oddity::Feature(feature)) => reason_for_unlisted(feature.kind),
+        Facts::Plain { lookup, standing, is_observing } => match (lookup, standing, is_observing) {
             (Lookup::NoFilter, ..) => Reason::NoFilter,
             (Lookup::Ambiguous, ..) => Reason::OddKey,
             (Lookup::Maybe, ..) => Reason::Maybe,
@@ -160,13 +185,21 @@ pub fn decide(facts: Facts) -> Decision {
             (_, Some(Standing::Exception), _) => Reason::Excepted,
             (_, Some(Standing::Suspended), _) => Reason::Suspended,
             (_, Some(Standing::RefusedClient), _) => Reason::RefusedClient,
+            (_, Some(Standing::Unlisted(kind)), _) => reason_for_unlisted(kind),
+            (_, Some(Standing::Credential), _) => Reason::Credential,
+            (_, Some(Standing::Word), _) => Reason::AskFirst,
+            (_, Some(Standing::Retry), _) => Reason::Retry,
             (_, Some(Standing::AuditDue), _) => Reason::Audit,
-            (_, Some(Standing::Ready(_)), Mode::Observe) => Reason::Observe,
-            (Lookup::Missing(proof), Some(Standing::Ready(template)), Mode::Enforce) => {
+            (_, Some(Standing::Ready(_)), true) => Reason::Observe,
+            (Lookup::Missing(proof), Some(Standing::Ready(template)), false) => {
                 return Decision::Absent(template, proof);
             }
         },
     })
+}
+
+fn reason_for_unlisted(kind: Kind) -> Reason {
+    if kind == Kind::Param { Reason::UnknownParam } else { Reason::UnknownHeader }
 }
 
 #[cfg(test)]
@@ -175,7 +208,7 @@ mod tests {
 
     #[test]
     fn exactly_one_combination_of_facts_is_answered() {
-        let template = Template::written(http::StatusCode::NOT_FOUND, &[], "");
+        let template = Template::written(http::StatusCode::NOT_FOUND, &[], b"");
         let lookups = [
             Lookup::NoFilter,
             Lookup::Ambiguous,
@@ -187,7 +220,11 @@ mod tests {
         let standings = [
             Standing::Ready(&template),
             Standing::AuditDue,
+            Standing::Word,
+            Standing::Retry,
             Standing::Learning,
+            Standing::Unlisted(Kind::Header),
+            Standing::Credential,
             Standing::Exception,
             Standing::RefusedClient,
             Standing::Suspended,
@@ -195,16 +232,15 @@ mod tests {
         let mut answered = Vec::new();
         for lookup in lookups {
             for standing in standings.map(Some).into_iter().chain([None]) {
-                for mode in [Mode::Enforce, Mode::Observe] {
-                    if let Decision::Absent(..) = decide(Facts::Plain { lookup, standing, mode }) {
-                        answered.push((lookup, standing, mode));
+                for is_observing in [false, true] {
+                    if let Decision::Absent(..) =
+                        decide(Facts::Plain { lookup, standing, is_observing })
+                    {
+                        answered.push((lookup, standing, is_observing));
                     }
                 }
             }
         }
-        assert!(matches!(
-            answered[..],
-            [(Lookup::Missing(_), Some(Standing::Ready(_)), Mode::Enforce)]
-        ));
+        assert!(matches!(answered[..], [(Lookup::Missing(_), Some(Standing::Ready(_)), false)]));
     }
 }

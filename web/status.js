@@ -57,9 +57,8 @@
  * @property {string} state
  * @property {Record<string, number>} requests
  * @property {number} audit_mismatches
- * @property {{suspended_for_misses: number | null, last_obstacle: string | null} | null} learning
- * @property {{name: string, forwards: number}[]} unknown_headers
- * @property {{name: string, forwards: number}[]} unknown_params
+ * @property {{suspended_for_misses: number | null, trial_needs: {misses: number, seconds: number} | null} | null} learning
+ * @property {{cause: string, name: string | null, share: number, fix: string}[]} causes
  */
 
 /** @typedef {{name: string, count: number, hint?: string}} Ranked */
@@ -80,7 +79,7 @@ const TOKEN_KEY = "bloomgate-token";
 /** @type {Record<string, Tone | undefined>} */
 const TONES = {
   current: "good", answering: "good", absent: "good", live: "good",
-  learning: "info", observing: "info", loading: "info", forwarded: "info",
+  learning: "info", observing: "info", trial: "info", loading: "info", forwarded: "info",
   caching: "cached", cached: "cached",
   stale: "warn", paused: "warn",
   suspended: "bad", refused: "bad", offline: "bad",
@@ -399,8 +398,6 @@ function setCard(set) {
 /** @param {Route} route */
 function routeCard(route) {
   const { name, state, learning } = route;
-  const blamed = (/** @type {Route["unknown_headers"]} */ list) =>
-    list.slice(0, MAX_RANKED).map((blame) => `${blame.name} (${count(blame.forwards)})`).join(", ");
   const actions = el("div.row.actions", button("routes", name, state === "paused" ? "resume" : "pause"), button("routes", name, "purge"));
   return el(
     "article",
@@ -409,13 +406,16 @@ function routeCard(route) {
       Path: route.path,
       Set: route.set,
       Requests: count(sum(Object.values(route.requests))),
-      "Unknown headers": blamed(route.unknown_headers),
-      "Unknown parameters": blamed(route.unknown_params),
     }),
     learning?.suspended_for_misses
       ? note("bad", `An audit failed. The route answers again once the service has confirmed ${count(learning.suspended_for_misses)} more misses.`)
       : null,
-    note("warn", learning?.last_obstacle && `The last miss that taught nothing: ${learning.last_obstacle}`),
+    learning?.trial_needs
+      ? note("info", `The trial needs ${count(learning.trial_needs.misses)} more misses and ${count(learning.trial_needs.seconds)} more seconds.`)
+      : null,
+    ...route.causes.slice(0, MAX_RANKED).map(({ cause, name, share, fix }) =>
+      note("warn", `${Math.round(share * 100)}% of recent misses: ${name ? `${name}: ` : ""}${cause}. Fix: ${fix}.`),
+    ),
   );
 }
 

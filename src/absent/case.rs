@@ -1,91 +1,104 @@
-//! One plain request, reduced to the features that its absent answer may depend on.
+//! One plain request, reduced to the hashes under which evidence about it is kept.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-// So that a simulation can be repeated.
-#[cfg(test)]
-use foldhash::quality::FixedState as RandomState;
-#[cfg(not(test))]
-use foldhash::quality::RandomState;
+use smallvec::SmallVec;
 
+use crate::filter::Seeds;
 use crate::key::{FoldBuffer, Match, Shape};
-use crate::message::Header;
-use crate::route::{PlainRequest, Role, Variant, add_line};
-
-static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+use crate::route::{Feature, PlainRequest, Role};
 
 pub struct Case<'a> {
     pub(super) plain: &'a PlainRequest<'a>,
-    /// Requests with the same variant get the same answer, echoes aside.
-    pub(super) variant: Variant,
+    pub(super) seeds: Seeds,
     pub(super) shape: Shape,
     /// The same for all spellings of the key.
     pub(super) key_hash: u64,
+    /// A hash of each feature's name and value. That of a credential is 0.
+    value_hashes: SmallVec<[u64; 24]>,
+    /// Identifies all the values that select an answer, taken together.
+    pub(super) combination: u64,
+    pub(super) credentials: Option<u64>,
+    /// Identifies the key's parent, if it has one.
+    pub(super) parent: Option<u64>,
+    /// The same as `parent` if that holds keys. All other parents are in class 0.
+    pub(super) parent_class: u64,
 }
 
 impl<'a> Case<'a> {
-    pub fn new(plain: &'a PlainRequest<'a>) -> Self {
-        let mut case = Self {
-            plain,
-            variant: plain.variant(),
-            shape: Shape::of(&plain.key),
-            key_hash: HASHER.hash_one(Match::Loose.fold(&plain.key.text, &mut FoldBuffer::new())),
-        };
-        for id in case.request_ids() {
-            add_line(&mut case.variant, id.name, b"");
+    pub(super) fn new(
+        plain: &'a PlainRequest<'a>,
+        seeds: Seeds,
+        holds_keys: impl FnOnce(&str) -> bool,
+    ) -> Self {
+        let (mut value_hashes, mut combination) = (SmallVec::new(), 0u64);
+        for feature in plain.features.iter() {
+            let hash = match feature.role {
+                Role::Credential => 0,
+                _ => combine(feature.id, seeds.digest(&feature.value)),
+            };
+            value_hashes.push(hash);
+            if feature.role == Role::Negotiation {
+                combination = combination.wrapping_add(hash);
+            }
         }
-        plain
-            .ignored_params
-            .iter()
-            .for_each(|(name, _)| add_line(&mut case.variant, "?", name.as_bytes()));
-        case
+        let key = &*plain.key.text;
+        let parent =
+            crate::key::parent_of(key).map(|parent| (parent, seeds.digest(parent.as_bytes())));
+        Self {
+            plain,
+            seeds,
+            shape: Shape::of(&plain.key),
+            key_hash: seeds.digest(Match::Loose.fold(key, &mut FoldBuffer::new())),
+            value_hashes,
+            combination,
+            credentials: hash_of_credentials(&plain.features),
+            parent: parent.map(|(_, hash)| hash),
+            parent_class: parent.filter(|(name, _)| holds_keys(name)).map_or(0, |(_, hash)| hash),
+        }
     }
 
     pub(super) fn key_length(&self) -> usize {
         self.plain.key.raw.len()
     }
 
-    fn headers(&self) -> impl Iterator<Item = (&'a Header<'a>, Role)> + use<'a> {
-        self.plain.request.headers.iter().zip(self.plain.roles.iter().copied())
+    /// Each feature that is not a credential, with the hash of its name and value.
+    pub(super) fn features(&self) -> impl Iterator<Item = (&'a Feature<'a>, u64)> + Clone {
+        let features = self.plain.features.iter().zip(self.value_hashes.iter().copied());
+        features.filter(|(feature, _)| feature.role != Role::Credential)
     }
 
-    /// The request ids that a template may repeat.
-    pub(super) fn request_ids(&self) -> impl Iterator<Item = &'a Header<'a>> + use<'a> {
-        self.headers()
-            .filter(|(header, role)| *role == Role::RequestId && is_echoable_id(header.value))
-            .map(|(header, _)| header)
+    pub(super) fn feature(&self, id: u64) -> Option<&'a Feature<'a>> {
+        self.plain.features.iter().find(|feature| feature.id == id)
     }
 
-    /// The names and values of what is neither in the variant nor repeated by a template.
-    pub(super) fn incidentals(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        let headers = self.headers().filter(|(header, role)| match role {
-            // `no-cache` in an answer is the service's own word, not an echo.
-            Role::Inert => !["cache-control", "pragma"]
-                .iter()
-                .any(|name| header.name.eq_ignore_ascii_case(name)),
-            Role::ClientAddress | Role::Ignored => true,
-            Role::RequestId => !is_echoable_id(header.value),
-            Role::Variant | Role::Condition | Role::Connection | Role::BodyLength => false,
-        });
-        let params =
-            self.plain.ignored_params.iter().map(|(name, value)| (*name, value.as_bytes()));
-        headers.map(|(header, _)| (header.name, header.value)).chain(params)
+    /// Identifies this very spelling of the key, as asked in this way and with these credentials.
+    pub(super) fn question(&self) -> u64 {
+        let asker = self.combination.wrapping_add(self.credentials.unwrap_or(0));
+        combine(asker, self.seeds.digest(self.plain.key.raw.as_bytes()))
     }
 
-    /// Identifies the client, also behind another proxy.
-    pub(super) fn client_hash(&self) -> u64 {
-        let mut hasher = HASHER.build_hasher();
-        self.plain.request.client.hash(&mut hasher);
-        for (header, _) in self.headers().filter(|(_, role)| *role == Role::ClientAddress) {
-            header.value.hash(&mut hasher);
-        }
-        hasher.finish()
+    /// Whether the client sent these bytes, so that the service has not made them up.
+    pub(super) fn has_sent(&self, bytes: &[u8]) -> bool {
+        let values = self.plain.features.iter().map(|feature| &*feature.value);
+        let mut values = values.chain([self.plain.key.raw.as_bytes()]);
+        bytes.len() >= 8 && values.any(|value| memchr::memmem::find(value, bytes).is_some())
     }
 }
 
-/// Long enough not to turn up by chance, and in need of no escaping anywhere.
-fn is_echoable_id(value: &[u8]) -> bool {
-    (8..=200).contains(&value.len())
-        && value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=;".contains(byte))
+/// The key of this hash never leaves the process, and the order of the credentials is irrelevant.
+pub(super) fn hash_of_credentials(features: &[Feature]) -> Option<u64> {
+    static SIPHASH: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let credentials = features.iter().filter(|feature| feature.role == Role::Credential);
+    credentials
+        .map(|feature| SIPHASH.hash_one((feature.id, &*feature.value)))
+        .reduce(u64::wrapping_add)
+}
+
+/// Makes one hash of two numbers. Saved evidence depends on it, so it must not change.
+pub(super) fn combine(first: u64, second: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (first.wrapping_mul(ODD).rotate_left(29) ^ second).wrapping_mul(ODD);
+    mixed ^ mixed >> 32
 }

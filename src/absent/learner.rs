@@ -2,32 +2,43 @@
 
 use std::time::{Duration, SystemTime};
 
-use foldhash::{HashMap, HashSet};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::answer::Answer;
 use super::audit::Auditor;
-use super::evidence::Evidence;
-use super::{Case, Template};
+use super::evidence::Gap;
+use super::template::Sample;
+use super::text::Misfit;
+use super::{Case, Cause, Findings, Refusals, Template, TrialProgress};
 use crate::clock::Moment;
 use crate::message::Response;
+use crate::route::{Kind, PlainRequest, Role, is_made_of_words};
 
-const MAX_VARIANTS: usize = 1024;
-const MAX_VARIANT_BYTES: usize = 4096;
-const MAX_TEMPLATES_PER_VARIANT: usize = 4;
+const MAX_ANSWERS: usize = 64;
 const MAX_LEARNED_BYTES: usize = 16 << 20;
-const MAX_EXCEPTIONS: usize = 16_384;
-const MAX_REFUSED_CLIENTS: usize = 4096;
-const REFUSAL_LASTS: Duration = Duration::from_secs(300);
-/// Misses that the service must confirm in a row before a suspended route answers again.
-const CLEAN_RUN: u32 = 1000;
-/// Once variants without an absent answer have found this many missing keys, such variants are
-/// taken to serve a catch-all page.
-const CATCH_ALL_AFTER: u32 = 3;
+/// With this many answers that came only once, the service is taken to make each one differently.
+const UNREPEATED_ANSWERS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub absent_status: Vec<u16>,
     pub written: Option<Template>,
+    /// The lease of a credential on any route. Without it, only public routes give leases.
+    pub trust_credentials_for: Option<Duration>,
+    pub asks_words_first: bool,
+    pub starts_with_trial: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            absent_status: vec![404, 410],
+            written: None,
+            trust_credentials_for: None,
+            asks_words_first: true,
+            starts_with_trial: false,
+        }
+    }
 }
 
 /// Whether a confirmed miss may be answered.
@@ -35,7 +46,13 @@ pub struct Settings {
 pub enum Standing<'a> {
     Ready(&'a Template),
     AuditDue,
+    /// The key is made of words, and the service has not called it absent lately.
+    Word,
+    /// The key was denied before, and the service has not called it absent since.
+    Retry,
     Learning,
+    Unlisted(Kind),
+    Credential,
     Exception,
     RefusedClient,
     Suspended,
@@ -43,55 +60,75 @@ pub enum Standing<'a> {
 
 /// The service's answer to a key that a current filter lacks.
 pub struct Observation<'a> {
-    pub response: &'a Response,
-    pub now: Moment,
-    pub wall_clock: SystemTime,
+    status: u16,
+    sample: Result<Sample<'a>, &'static str>,
+    now: Moment,
     /// When the scan behind that filter began.
-    pub scanned_at: Moment,
+    scanned_at: Moment,
 }
 
+impl<'a> Observation<'a> {
+    /// Decodes the body, which should not be done under the learner's lock.
+    pub fn new(
+        response: &'a Response,
+        is_head: bool,
+        now: Moment,
+        wall_clock: SystemTime,
+        scanned_at: Moment,
+    ) -> Self {
+        Self {
+            status: response.status,
+            sample: Sample::new(response, is_head, wall_clock),
+            now,
+            scanned_at,
+        }
+    }
+}
+
+/// What one observation has changed.
+#[derive(Debug, Default)]
+pub struct Lesson {
+    pub finding: Option<Finding>,
+    /// Why the request could not have been answered.
+    pub causes: Vec<Cause>,
+}
+
+/// Each of these changes the [`Findings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
-    Unremarkable,
-    /// We would have given another answer, so everything is learned again.
-    AnswerChanged,
-    /// The service has a key that the filter lacks.
-    Mismatch,
+    /// The key is not absent, but would not have been denied.
+    Exception,
+    /// The service has a key that would have been denied.
+    Mismatch { is_suspended: bool },
+    /// A suspension or a trial has ended.
+    Cleared,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Progress {
-    pub variants: usize,
+    pub answers: usize,
     pub confirmed_classes: usize,
     pub exceptions: usize,
     /// While the route is suspended: how many more misses the service must confirm.
-    pub suspended_for_misses: Option<u32>,
-    /// Why the last miss that taught nothing did not.
-    pub last_obstacle: Option<String>,
+    pub suspended_for_misses: Option<usize>,
+    pub trial_needs: Option<TrialProgress>,
+    pub size_bytes: usize,
+}
+
+/// What a restart would otherwise have to learn again.
+#[derive(Serialize, Deserialize)]
+pub struct SavedAnswers {
+    /// The hashes within are of no use under other seeds.
+    seeds: [u64; 4],
+    answers: Vec<Answer>,
+    denied_keys: Vec<(u16, u32)>,
 }
 
 pub struct Learner {
     settings: Settings,
-    variants: HashMap<Box<[u8]>, Variant>,
-    exceptions: HashSet<u64>,
-    refused_until: HashMap<u64, Moment>,
-    /// A key that the service has could not be listed, so a suspension never ends.
-    lost_exception: bool,
-    found_without_answer: u32,
-    suspension: Option<Suspension>,
+    answers: Vec<Answer>,
+    findings: Findings,
     auditor: Auditor,
-    last_obstacle: Option<String>,
-}
-
-#[derive(Default)]
-struct Variant {
-    templates: Vec<Evidence>,
-    observed_at: Moment,
-}
-
-struct Suspension {
-    since: Moment,
-    clean: u32,
 }
 
 impl Settings {
@@ -109,6 +146,10 @@ impl Settings {
         status >= 400 && self.is_absent_status(status)
     }
 
+    pub fn is_refusal(&self, status: u16) -> bool {
+        Refusals::is_refusal(status) && !self.is_absent_status(status)
+    }
+
     /// Whether a response says that the key exists. `by_content` judges if the status cannot.
     pub fn status_says_found(
         &self,
@@ -117,7 +158,7 @@ impl Settings {
     ) -> Option<bool> {
         if self.denies(status) {
             Some(false)
-        } else if self.absent_is_success() && !proves_nothing(status) {
+        } else if self.absent_is_success() && !proves_nothing(status) && !self.is_refusal(status) {
             by_content()
         } else {
             (200..400).contains(&status).then_some(true)
@@ -131,263 +172,309 @@ fn proves_nothing(status: u16) -> bool {
 }
 
 impl Learner {
-    pub fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            variants: HashMap::default(),
-            exceptions: HashSet::default(),
-            refused_until: HashMap::default(),
-            lost_exception: false,
-            found_without_answer: 0,
-            suspension: None,
-            auditor: Auditor::new(),
-            last_obstacle: None,
-        }
+    pub fn new(settings: Settings, findings: Findings) -> Self {
+        Self { settings, answers: Vec::new(), findings, auditor: Auditor::new() }
     }
 
-    pub fn standing(&self, case: &Case, now: Moment, may_audit: bool) -> Standing<'_> {
-        if self.exceptions.contains(&case.key_hash) {
+    /// `holds_keys` says whether any stored key may have this parent.
+    pub fn case<'a>(
+        &self,
+        plain: &'a PlainRequest<'a>,
+        holds_keys: impl FnOnce(&str) -> bool,
+    ) -> Case<'a> {
+        Case::new(plain, self.findings.seeds(), holds_keys)
+    }
+
+    /// The answers that the service has given since this process began, or since its last outage.
+    fn current_answers(&self) -> impl Iterator<Item = &Answer> {
+        let recovered_at = self.auditor.recovered_at.get();
+        self.answers.iter().filter(move |answer| answer.given_at > recovered_at)
+    }
+
+    fn answer_for(&self, case: &Case) -> Option<&Answer> {
+        self.current_answers()
+            .find(|answer| answer.covers(case, self.settings.trust_credentials_for))
+    }
+
+    fn is_word(&self, case: &Case) -> bool {
+        self.settings.asks_words_first && is_made_of_words(&case.plain.key.text)
+    }
+
+    /// `will_deny` says that a ready answer is going to be sent. Without it, nothing changes.
+    pub fn standing(&self, case: &Case, will_deny: bool) -> Standing<'_> {
+        let now = case.plain.request.arrived;
+        if self.findings.is_exception(case.key_hash) {
             return Standing::Exception;
         }
-        if self.suspension.is_some() {
+        if self.findings.suspended_for_misses().is_some() {
             return Standing::Suspended;
         }
-        if self.is_refused(case, now) {
-            return Standing::RefusedClient;
+        let Some(answer) = self.answer_for(case) else { return self.standing_without_answer(case) };
+        let (is_word, denials) = (self.is_word(case), self.auditor.denials(case.key_hash));
+        let is_confirmed =
+            (is_word || denials > 0) && answer.was_given_for(case, self.auditor.recovered_at.get());
+        if is_word && !is_confirmed {
+            return Standing::Word;
         }
-        let ready = self
-            .templates(case)
-            .iter()
-            .find_map(|evidence| evidence.class_for(case).map(|class| (&evidence.template, class)));
-        match ready {
-            None => Standing::Learning,
-            Some((_, class))
-                if may_audit && self.auditor.is_due(case.key_hash, &class.checked_at, now) =>
-            {
-                Standing::AuditDue
-            }
-            Some((template, _)) => Standing::Ready(template),
+        if denials > 0 && !is_confirmed && self.auditor.can_afford_retry(denials, now) {
+            will_deny.then(|| self.auditor.pay_for_retry(now));
+            return Standing::Retry;
         }
-    }
-
-    /// Nothing, if the absent answer to such a request is not known yet.
-    pub fn differs_from_absent_answer(&self, case: &Case, response: &Response) -> Option<bool> {
-        let answering =
-            self.templates(case).iter().find(|known| known.class_for(case).is_some())?;
-        Some(!answering.template.agrees(case, response.status, response.content.as_ref()))
-    }
-
-    pub fn observe(&mut self, case: &Case, seen: &Observation) -> Finding {
-        let status = seen.response.status;
-        if proves_nothing(status)
-            || self.exceptions.contains(&case.key_hash)
-            || self.note_refusal(case, status, seen.now)
+        if will_deny
+            && (self.auditor.takes_audit(case.key_hash, now) || answer.takes_early_audit(now))
         {
-            return Finding::Unremarkable;
+            return Standing::AuditDue;
         }
+        if will_deny && !is_confirmed {
+            self.auditor.count_denial(case.key_hash);
+        }
+        Standing::Ready(&answer.template)
+    }
+
+    fn standing_without_answer(&self, case: &Case) -> Standing<'_> {
+        let standings = self.nearest_gaps(case).into_iter().filter_map(|gap| match gap {
+            Gap::Anonymous | Gap::Lease if case.credentials.is_some() => Some(Standing::Credential),
+            Gap::Value(feature, _) if matches!(feature.role, Role::Unknown | Role::Selector) => {
+                Some(Standing::Unlisted(feature.kind))
+            }
+            _ => None,
+        });
+        standings.into_iter().next().unwrap_or(Standing::Learning)
+    }
+
+    /// The gaps of the confirmed answer that comes closest to covering the case.
+    fn nearest_gaps<'a>(&self, case: &Case<'a>) -> Vec<Gap<'a>> {
+        let confirmed = self.current_answers().filter(|answer| answer.keys.is_confirmed());
+        let gaps = confirmed.map(|answer| answer.gaps(case, self.settings.trust_credentials_for));
+        gaps.min_by_key(Vec::len).unwrap_or(vec![Gap::Key])
+    }
+
+    pub fn causes(&self, case: &Case) -> Vec<Cause> {
+        Cause::of_gaps(case, &self.nearest_gaps(case))
+    }
+
+    /// Returns `None` if the absent answer to such a request is not known yet.
+    pub fn differs_from_absent_answer(&self, case: &Case, seen: &Observation) -> Option<bool> {
+        let template = &self.answer_for(case)?.template;
+        Some(!seen.sample.as_ref().is_ok_and(|sample| template.fit(case, sample, false).is_ok()))
+    }
+
+    /// What the service says of stored keys shows when an outage ends.
+    pub fn note_stored_key(&self, was_found: bool, now: Moment) {
+        self.auditor.note_stored_key(was_found, now);
+    }
+
+    /// The service has refused the client under this key's parent.
+    pub fn withdraw_access(&mut self, case: &Case) {
+        self.answers.iter_mut().for_each(|answer| answer.evidence.withdraw_access(case));
+    }
+
+    pub fn observe(&mut self, case: &Case, seen: &Observation) -> Lesson {
+        if proves_nothing(seen.status) || self.findings.is_exception(case.key_hash) {
+            return Lesson::default();
+        }
+        let (status, is_word) = (seen.status, self.is_word(case));
+        let was_denied = self.auditor.denials(case.key_hash) > 0;
+        let was_covered = self.answer_for(case).is_some();
         let is_absent_status = self.settings.is_absent_status(status);
-        let contradicted = self.differs_from_absent_answer(case, seen.response) == Some(true);
-        let found = match status {
-            _ if contradicted && self.settings.absent_is_success() => !self.settings.denies(status),
-            _ if is_absent_status => false,
-            200..300 => !self.is_catch_all(case),
-            300..400 => contradicted,
-            _ => false,
+        let fits = match &seen.sample {
+            Ok(sample) if is_absent_status => self.fit_all(case, sample),
+            _ => vec![Err(Misfit::Differs); self.answers.len()],
         };
-        let hints_at_key = !is_absent_status
-            && (status < 300
-                || matches!(status, 300..=399 | 401 | 403) && !self.templates(case).is_empty());
-        // Mere hints leave room for the keys that were found.
-        let room = if found { MAX_EXCEPTIONS } else { MAX_EXCEPTIONS / 2 };
-        if (found || contradicted || hints_at_key) && self.exceptions.len() < room {
-            self.exceptions.insert(case.key_hash);
+        let is_known = fits.iter().any(Result::is_ok);
+        let has_csrf_token = fits.iter().any(|fit| matches!(fit, Err(Misfit::CsrfToken)));
+        let gaps = self.weigh(case, status, fits, is_word || was_denied);
+
+        let by_content = || was_covered.then_some(!is_known);
+        let is_found = !(is_absent_status && is_known)
+            && self
+                .settings
+                .status_says_found(status, by_content)
+                .unwrap_or(!is_absent_status && status < 400);
+        let is_rejected = !is_absent_status && !self.settings.is_refusal(status);
+        let finding = if is_found && was_covered && !is_word {
+            Some(Finding::Mismatch {
+                is_suspended: self.findings.add_mismatch(case.key_hash, was_denied, seen.now),
+            })
+        } else if is_found || is_rejected && was_covered {
+            self.findings.add_exception(case.key_hash).then_some(Finding::Exception)
+        } else if is_known {
+            self.findings
+                .count_confirmed_miss(case.key_hash, seen.scanned_at, seen.now)
+                .then_some(Finding::Cleared)
         } else {
-            self.lost_exception |= found;
+            None
+        };
+        let causes = match gaps {
+            Some(gaps) => Cause::of_gaps(case, &gaps),
+            None if is_found && was_covered => Vec::new(),
+            None if !is_absent_status => vec![Cause::Status(status)],
+            None => vec![match self.add_answer(case, seen, is_word || was_denied) {
+                Err(obstacle) => Cause::Unrepeatable(obstacle),
+                Ok(()) if has_csrf_token => {
+                    Cause::Unrepeatable("the absent answer holds a CSRF token")
+                }
+                Ok(()) => self.cause_of_new_answer(),
+            }],
+        };
+        self.make_room();
+        Lesson { finding, causes }
+    }
+
+    /// Compares the sample with each answer. Only an answer that came once may turn out to hold
+    /// a fresh id, as in a later one a new value is rather that of a new deployment.
+    fn fit_all(&self, case: &Case, sample: &Sample) -> Vec<Result<Template, Misfit>> {
+        let fit = |answer: &Answer, may_add_ids| answer.template.fit(case, sample, may_add_ids);
+        let mut fits: Vec<_> = self.answers.iter().map(|answer| fit(answer, false)).collect();
+        if !fits.iter().any(Result::is_ok) {
+            let single = self
+                .answers
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, answer)| answer.keys.support() == 1);
+            let widened = single
+                .map(|(index, answer)| (index, fit(answer, true)))
+                .find(|(_, fit)| fit.is_ok());
+            widened.into_iter().for_each(|(index, fit)| fits[index] = fit);
         }
-        if contradicted {
-            self.forget_answers();
+        fits
+    }
+
+    /// Counts the response for or against each answer. Returns the fewest gaps of those that it fits.
+    fn weigh<'a>(
+        &mut self,
+        case: &Case<'a>,
+        status: u16,
+        fits: Vec<Result<Template, Misfit>>,
+        is_notable: bool,
+    ) -> Option<Vec<Gap<'a>>> {
+        let (settings, mut fits, mut fewest) = (&self.settings, fits.into_iter(), None::<Vec<Gap>>);
+        let is_rejected =
+            !settings.is_absent_status(status) && !settings.is_refusal(status) && status >= 400;
+        self.answers.retain_mut(|answer| {
+            let gaps = answer.gaps(case, settings.trust_credentials_for);
+            match fits.next().unwrap_or(Err(Misfit::Differs)) {
+                Ok(template) => {
+                    answer.template = template;
+                    answer.agree(case, settings.trust_credentials_for, is_notable);
+                    if fewest.as_ref().is_none_or(|fewest| gaps.len() < fewest.len()) {
+                        fewest = Some(gaps);
+                    }
+                }
+                Err(Misfit::RepeatedId) if !answer.keys.is_confirmed() => return false,
+                Err(_) => {
+                    if matches!(gaps[..], [] | [Gap::Key]) {
+                        answer.keys.disagree(case, is_rejected);
+                    }
+                    match gaps.is_empty() {
+                        true => answer.evidence.doubt_all(case),
+                        false => answer.evidence.doubt_gaps(case, &gaps),
+                    }
+                }
+            }
+            true
+        });
+        fewest
+    }
+
+    fn add_answer(
+        &mut self,
+        case: &Case,
+        seen: &Observation,
+        is_notable: bool,
+    ) -> Result<(), &'static str> {
+        let sample = seen.sample.as_ref().map_err(|obstacle| *obstacle)?;
+        let template = match &self.settings.written {
+            Some(written) => written
+                .fit(case, sample, false)
+                .map_err(|_| "the service's answer is not the one under absent:")?,
+            None => Template::infer(case, sample)?,
+        };
+        let mut answer = Answer::new(template);
+        answer.agree(case, self.settings.trust_credentials_for, is_notable);
+        self.answers.push(answer);
+        Ok(())
+    }
+
+    fn cause_of_new_answer(&self) -> Cause {
+        match self.answers.iter().filter(|answer| answer.keys.support() == 1).count() {
+            UNREPEATED_ANSWERS.. => {
+                Cause::Unrepeatable("the absent answers differ from one another")
+            }
+            _ => Cause::Learning,
         }
-        if found {
-            self.suspension = Some(Suspension { since: seen.now, clean: 0 });
-            return Finding::Mismatch;
+    }
+
+    /// Evicts unconfirmed answers first, so that a flood of new ones cannot displace the useful.
+    /// But a share is left to them, or none would last until it is confirmed.
+    fn make_room(&mut self) {
+        while self.answers.len() > MAX_ANSWERS || self.size_bytes() > MAX_LEARNED_BYTES {
+            let unconfirmed =
+                self.answers.iter().filter(|answer| !answer.keys.is_confirmed()).count();
+            let spares_confirmed = unconfirmed * 4 > self.answers.len();
+            let weakest = self.answers.iter().enumerate().min_by_key(|(_, answer)| {
+                (answer.keys.is_confirmed() == spares_confirmed, answer.given_at)
+            });
+            let Some((weakest, _)) = weakest else { return };
+            self.answers.remove(weakest);
         }
-        if let Err(obstacle) = self.learn(case, seen) {
-            self.last_obstacle = Some(obstacle);
-        }
-        if contradicted { Finding::AnswerChanged } else { Finding::Unremarkable }
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.answers.iter().map(Answer::size_bytes).sum()
     }
 
     pub fn forget_answers(&mut self) {
-        self.variants.clear();
+        self.answers.clear();
     }
 
-    /// The headers of the variant that was last learned from, as `name:value`.
-    pub fn usual_headers(&self, method: &str) -> Vec<String> {
-        let variants = self.variants.iter().filter(|(name, _)| name.starts_with(method.as_bytes()));
-        let usual =
-            variants.max_by_key(|(_, variant)| (variant.is_confirmed(), variant.observed_at));
-        let text = usual.map(|(name, _)| String::from_utf8_lossy(name)).unwrap_or_default();
-        text.lines()
-            .skip(1)
-            .filter(|line| !line.starts_with('?') && !line.ends_with(':'))
-            .map(Into::into)
-            .collect()
+    pub fn findings(&self) -> &Findings {
+        &self.findings
     }
 
-    pub fn progress(&self) -> Progress {
-        let templates = self.variants.values().flat_map(|variant| &variant.templates);
+    pub fn is_on_trial(&self) -> bool {
+        self.settings.starts_with_trial && self.findings.trial_progress(Moment::NEVER).is_some()
+    }
+
+    pub fn progress(&self, now: Moment) -> Progress {
         Progress {
-            variants: self.variants.len(),
-            confirmed_classes: templates.map(Evidence::confirmed_classes).sum(),
-            exceptions: self.exceptions.len(),
-            suspended_for_misses: self
-                .suspension
-                .as_ref()
-                .map(|run| CLEAN_RUN.saturating_sub(run.clean)),
-            last_obstacle: self.last_obstacle.clone(),
+            answers: self.answers.len(),
+            confirmed_classes: self
+                .current_answers()
+                .map(|answer| answer.keys.confirmed_shapes())
+                .sum(),
+            exceptions: self.findings.exceptions(),
+            suspended_for_misses: self.findings.suspended_for_misses(),
+            trial_needs: self
+                .findings
+                .trial_progress(now)
+                .filter(|_| self.settings.starts_with_trial),
+            size_bytes: self.size_bytes(),
         }
     }
 
-    fn templates(&self, case: &Case) -> &[Evidence] {
-        self.variants.get(&*case.variant).map_or(&[], |variant| &variant.templates)
-    }
-
-    fn is_refused(&self, case: &Case, now: Moment) -> bool {
-        !self.refused_until.is_empty()
-            && self.refused_until.get(&case.client_hash()).is_some_and(|until| now < *until)
-    }
-
-    /// Keeps the list of refused clients. Says whether this is a refusal that we expected.
-    fn note_refusal(&mut self, case: &Case, status: u16, now: Moment) -> bool {
-        if !matches!(status, 401 | 403) || self.settings.is_absent_status(status) {
-            self.refused_until.remove(&case.client_hash());
-            return false;
-        }
-        let expected = self.is_refused(case, now);
-        if self.refused_until.len() >= MAX_REFUSED_CLIENTS && !expected {
-            // Too many to tell apart, so nobody is answered until the service has been asked again.
-            self.refused_until.clear();
-            self.forget_answers();
-        }
-        self.refused_until.insert(case.client_hash(), now + REFUSAL_LASTS);
-        expected
-    }
-
-    fn is_catch_all(&mut self, case: &Case) -> bool {
-        let has_answer = !self.templates(case).is_empty();
-        self.found_without_answer = self.found_without_answer.saturating_add((!has_answer).into());
-        !has_answer && self.found_without_answer > CATCH_ALL_AFTER
-    }
-
-    fn learn(&mut self, case: &Case, seen: &Observation) -> Result<(), String> {
-        let Response { status, content } = seen.response;
-        let agreed = self
-            .variant(case, seen.now)
-            .ok_or("the request's headers are too long")?
-            .weigh(case, seen);
-        if !self.settings.is_absent_status(*status) {
-            return Err(format!(
-                "the service answered a miss with {status}, which is not in absent_status"
-            ));
-        }
-        if agreed {
-            self.count_clean_miss(seen.scanned_at);
-            return Ok(());
-        }
-        let template = match (&self.settings.written, content) {
-            (Some(written), _) if written.agrees(case, *status, content.as_ref()) => {
-                written.clone()
-            }
-            (Some(_), _) => return Err("the service's answer is not the one under absent:".into()),
-            (None, Some(content)) => Template::infer(case, *status, content, seen.wall_clock)?,
-            (None, None) => return Err("the absent answer is too large".into()),
+    /// Returns `None` if there is nothing worth saving.
+    pub fn saved_answers(&self) -> Option<SavedAnswers> {
+        let confirmed = self.answers.iter().filter(|answer| answer.keys.is_confirmed());
+        let learned = confirmed.clone().filter(|answer| !answer.template.is_written);
+        let copy = |answer: &Answer| {
+            let mut copy = Answer::new(answer.template.clone());
+            (copy.keys, copy.evidence) = (answer.keys.clone(), answer.evidence.clone());
+            copy
         };
-        if !template.applies_to(case) {
-            return Err("the absent answer repeats a key that may need escaping".into());
-        }
-        let mut evidence = Evidence::new(template);
-        evidence.agree(case, seen.now);
-        self.make_room(evidence.size_bytes());
-        let variant = self.variant(case, seen.now).expect("it was accepted above");
-        variant.add(evidence)
+        (confirmed.count() > 0).then(|| SavedAnswers {
+            seeds: self.findings.seeds().values(),
+            answers: learned.map(copy).collect(),
+            denied_keys: self.auditor.denied_keys(),
+        })
     }
 
-    fn count_clean_miss(&mut self, scanned_at: Moment) {
-        self.suspension.take_if(|run| {
-            run.clean = run.clean.saturating_add(1);
-            run.clean >= CLEAN_RUN && scanned_at > run.since && !self.lost_exception
-        });
-    }
-
-    fn variant(&mut self, case: &Case, now: Moment) -> Option<&mut Variant> {
-        if case.variant.len() > MAX_VARIANT_BYTES {
-            return None;
+    /// The service must give each answer once more before it is used.
+    pub fn restore(&mut self, saved: SavedAnswers) {
+        if saved.seeds == self.findings.seeds().values() {
+            self.auditor.restore_denied_keys(&saved.denied_keys);
+            self.answers = if self.settings.written.is_none() { saved.answers } else { Vec::new() };
         }
-        if !self.variants.contains_key(&*case.variant) {
-            self.make_room(0);
-            self.variants.insert(case.variant.as_slice().into(), Variant::default());
-        }
-        let variant = self.variants.get_mut(&*case.variant)?;
-        variant.observed_at = now;
-        Some(variant)
-    }
-
-    /// Evicts unconfirmed variants first, so that a flood of new ones cannot displace the useful.
-    /// But a share is left to them, or none would last until it is confirmed.
-    fn make_room(&mut self, bytes: usize) {
-        while self.variants.len() >= MAX_VARIANTS
-            || self.learned_bytes() + bytes > MAX_LEARNED_BYTES
-        {
-            let unconfirmed = self.variants.values().filter(|known| !known.is_confirmed()).count();
-            let spares_confirmed = unconfirmed * 4 > self.variants.len();
-            let weakest = self.variants.iter().min_by_key(|(_, variant)| {
-                (variant.is_confirmed() == spares_confirmed, variant.observed_at)
-            });
-            let Some(weakest) = weakest.map(|(name, _)| name.clone()) else { return };
-            self.variants.remove(&weakest);
-        }
-    }
-
-    fn learned_bytes(&self) -> usize {
-        self.variants
-            .values()
-            .flat_map(|variant| &variant.templates)
-            .map(Evidence::size_bytes)
-            .sum()
-    }
-}
-
-impl Variant {
-    fn is_confirmed(&self) -> bool {
-        self.templates.iter().any(Evidence::is_confirmed)
-    }
-
-    /// Counts the answer for or against each template, and says whether any gave it.
-    fn weigh(&mut self, case: &Case, seen: &Observation) -> bool {
-        let Response { status, content } = seen.response;
-        let mut agreed = false;
-        for known in self.templates.iter_mut().filter(|known| known.template.applies_to(case)) {
-            if known.template.agrees(case, *status, content.as_ref()) {
-                content.iter().for_each(|content| known.template.refine(case, content));
-                known.agree(case, seen.now);
-                agreed = true;
-            } else {
-                known.disagree(case);
-            }
-        }
-        agreed
-    }
-
-    fn add(&mut self, evidence: Evidence) -> Result<(), String> {
-        if self.templates.len() < MAX_TEMPLATES_PER_VARIANT {
-            self.templates.push(evidence);
-            return Ok(());
-        }
-        let weakest = self.templates.iter().enumerate().min_by_key(|(_, known)| known.support());
-        if let Some((index, _)) = weakest.filter(|(_, known)| !known.is_confirmed()) {
-            self.templates.remove(index);
-            self.templates.push(evidence);
-        }
-        Err("the absent answers differ from one another; write one under absent:".into())
     }
 }

@@ -1,36 +1,50 @@
-//! One absent answer of the service, in a form that can be repeated for other keys.
+//! One absent answer of the service, in a form that can be repeated for other requests.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::Case;
-use super::text::{Text, occurrences};
-use crate::message::{Content, Wire, status_has_body, varies_on_everything};
+use super::echo::{Echo, Source};
+use super::fresh::IdForm;
+use super::text::{Comparison, Filling, MAX_HOLES, Misfit, Text};
+use crate::message::{Content, Deflated, Gzip, Response, Wire, accepts_coding, status_has_body};
+use crate::route::Subject;
 
-const MAX_FRAGMENTS: usize = 512;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
-    status: u16,
+    pub(super) status: u16,
     reason: String,
     headers: Vec<(String, Value)>,
     body: Text,
-    lacks_length: bool,
-    echoes_key: bool,
-    /// Incidental request values that the answer contained. It is only for requests that share them.
-    pins: Vec<(String, Vec<u8>)>,
-    written: bool,
+    forms: Vec<IdForm>,
+    /// What it repeats of a request.
+    pub(super) sources: Vec<Source>,
+    is_head: bool,
+    /// Whether the service has compressed this answer for any client.
+    is_compressed: bool,
+    #[serde(skip)]
+    pub(super) is_written: bool,
+    /// The fixed bytes of each part of the body.
+    #[serde(skip)]
+    deflated: Arc<OnceLock<Vec<Deflated>>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Value {
     Text(Text),
     Date,
     BodyLength,
     HeadLength(HeadLength),
+    /// An optional header that has differed between answers.
+    Omitted,
 }
 
 /// The `Content-Length` of an answer to HEAD, whose unseen body may repeat the key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct HeadLength {
     key_length: i64,
     length: i64,
@@ -39,9 +53,8 @@ struct HeadLength {
 }
 
 impl HeadLength {
-    fn observed(case: &Case, content: &Content) -> Option<Self> {
-        let length: u32 =
-            str::from_utf8(content.values("content-length").next()?).ok()?.parse().ok()?;
+    fn observed(case: &Case, digits: &[u8]) -> Option<Self> {
+        let length: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
         Some(Self { key_length: case.key_length() as i64, length: length.into(), echoes: None })
     }
 
@@ -57,76 +70,127 @@ impl HeadLength {
     }
 }
 
+/// A response of the service, decoded, and without the headers that are never repeated.
+pub(super) struct Sample<'a> {
+    status: u16,
+    reason: &'a str,
+    headers: Vec<(&'a str, &'a [u8])>,
+    body: Cow<'a, [u8]>,
+    is_compressed: bool,
+    /// By the service's clock, if it tells.
+    time: SystemTime,
+    /// Why this answer may go to nobody else.
+    pub obstacle: Option<&'static str>,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(
+        response: &'a Response,
+        is_head: bool,
+        wall_clock: SystemTime,
+    ) -> Result<Self, &'static str> {
+        let content: &Content =
+            response.content.as_ref().ok_or("the absent answer is larger than 1 MiB")?;
+        let is_kept = |name: &str| {
+            Subject::of(name) != Subject::Quota
+                && (is_head || !name.eq_ignore_ascii_case("content-encoding"))
+        };
+        let headers = content.headers.iter().map(|(name, value)| (&**name, &**value));
+        let body = if is_head { Cow::default() } else { content.decoded_body()? };
+        let date = content.values("date").next().and_then(|date| str::from_utf8(date).ok());
+        let obstacle = if content.values("set-cookie").next().is_some() {
+            Some("the absent answer sets a cookie")
+        } else {
+            crate::message::varies_on_everything(&content.header_views())
+                .then_some("the absent answer says Vary: *")
+        };
+        Ok(Self {
+            status: response.status,
+            reason: &content.reason,
+            headers: headers.filter(|(name, _)| is_kept(name)).collect(),
+            is_compressed: !is_head && matches!(body, Cow::Owned(_)),
+            body,
+            time: date.and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or(wall_clock),
+            obstacle,
+        })
+    }
+}
+
+/// Whether answers that differ only in this header are one answer.
+fn is_optional(name: &str) -> bool {
+    ["etag", "age", "content-length"].iter().any(|own| name.eq_ignore_ascii_case(own))
+        || Subject::of(name) != Subject::Content
+}
+
 impl Template {
     /// The error says why this answer can never be repeated.
-    pub(super) fn infer(
-        case: &Case,
-        status: u16,
-        content: &Content,
-        now: SystemTime,
-    ) -> Result<Self, &'static str> {
-        if content.values("set-cookie").next().is_some() {
-            return Err("the absent answer sets a cookie");
-        }
-        if varies_on_everything(&content.header_views()) {
-            return Err("the absent answer says Vary: *");
-        }
-        // Each is searched for in the whole answer.
-        if case.incidentals().flat_map(|(_, value)| fragments(value)).count() > MAX_FRAGMENTS {
-            return Err("the request's headers have too many parts");
-        }
-        let is_head = case.plain.request.is_head();
-        let value_of = |name: &str, value: &[u8]| match name.to_ascii_lowercase().as_str() {
-            "date" => Some(Value::Date),
+    pub(super) fn infer(case: &Case, sample: &Sample) -> Result<Self, &'static str> {
+        sample.obstacle.map_or(Ok(()), Err)?;
+        let (is_head, echoes) = (case.plain.request.is_head(), Echo::candidates(case));
+        let value_of = |name: &str, value: &[u8]| match &*name.to_ascii_lowercase() {
+            "date" => Value::Date,
             "content-length" if is_head => {
-                HeadLength::observed(case, content).map(Value::HeadLength)
+                HeadLength::observed(case, value).map_or(Value::Omitted, Value::HeadLength)
             }
-            "content-length" => Some(Value::BodyLength),
-            name if is_volatile(name) && !case.request_ids().any(|id| id.value == value) => None,
-            _ => Some(Value::Text(Text::infer(value, case))),
+            "content-length" => Value::BodyLength,
+            _ => Value::Text(Text::infer(value, name, &echoes, sample.time)),
         };
-        let headers = content.headers.iter();
         let headers =
-            headers.filter_map(|(name, value)| Some((name.clone(), value_of(name, value)?)));
-        let mut template =
-            Self::new(status, &content.reason, headers.collect(), Text::infer(&content.body, case));
-        if spellings_of_today(now).iter().any(|today| template.contains(today.as_bytes())) {
-            return Err("the absent answer contains the date or time");
+            sample.headers.iter().map(|(name, value)| ((*name).into(), value_of(name, value)));
+        let body = Text::infer(&sample.body, "", &echoes, sample.time);
+        if body.0.len() > MAX_HOLES {
+            return Err("the absent answer repeats the request in too many places");
         }
-        let repeated = case
-            .incidentals()
-            .filter(|(_, value)| fragments(value).any(|fragment| template.contains(fragment)));
-        template.pins = repeated.map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(template)
+        let template = Self::new(sample.status, sample.reason, headers.collect(), body, is_head);
+        match template.sources.iter().all(|source| source.marks(case).is_some()) {
+            true => Ok(Self { is_compressed: sample.is_compressed, ..template }),
+            false => Err("the absent answer repeats a key that may need escaping"),
+        }
     }
 
     /// An answer that the operator wrote, for a service whose own cannot be learned.
-    pub fn written(status: http::StatusCode, headers: &[(String, String)], body: &str) -> Self {
-        let mut all = vec![("Date".into(), Value::Date)];
-        all.extend(
-            headers.iter().map(|(name, text)| (name.clone(), Value::Text(Text::written(text)))),
-        );
-        if status_has_body(status.as_u16()) {
-            all.push(("Content-Length".into(), Value::BodyLength));
-        }
+    pub fn written(status: http::StatusCode, headers: &[(String, String)], body: &[u8]) -> Self {
+        let texts = headers
+            .iter()
+            .map(|(name, text)| (name.clone(), Value::Text(Text::written(text.as_bytes()))));
+        let headers = [("Date".into(), Value::Date)].into_iter().chain(texts).collect();
         let reason = status.canonical_reason().unwrap_or_default();
-        Self { written: true, ..Self::new(status.as_u16(), reason, all, Text::written(body)) }
+        Self {
+            is_written: true,
+            ..Self::new(status.as_u16(), reason, headers, Text::written(body), false)
+        }
     }
 
-    fn new(status: u16, reason: &str, headers: Vec<(String, Value)>, body: Text) -> Self {
-        let has_length = headers.iter().any(|header| matches!(header.1, Value::BodyLength));
+    fn new(
+        status: u16,
+        reason: &str,
+        mut headers: Vec<(String, Value)>,
+        body: Text,
+        is_head: bool,
+    ) -> Self {
+        if !is_head
+            && status_has_body(status)
+            && !headers.iter().any(|header| matches!(header.1, Value::BodyLength))
+        {
+            headers.push(("Content-Length".into(), Value::BodyLength));
+        }
         let mut template = Self {
             status,
             reason: reason.into(),
             headers,
             body,
-            lacks_length: !has_length && status_has_body(status),
-            echoes_key: false,
-            pins: Vec::new(),
-            written: false,
+            forms: Vec::new(),
+            sources: Vec::new(),
+            is_head,
+            is_compressed: false,
+            is_written: false,
+            deflated: Arc::default(),
         };
-        let echoes_key = template.texts().any(Text::echoes_key);
-        template.echoes_key = echoes_key;
+        for source in template.texts().flat_map(Text::sources).collect::<Vec<_>>() {
+            if !template.sources.contains(&source) {
+                template.sources.push(source);
+            }
+        }
         template
     }
 
@@ -138,147 +202,150 @@ impl Template {
         headers.chain([&self.body])
     }
 
-    fn contains(&self, needle: &[u8]) -> bool {
-        self.texts()
-            .flat_map(Text::fixed_parts)
-            .any(|part| occurrences(part, needle).next().is_some())
-    }
-
+    /// Counts the compressed copy as if it were as large as the body.
     pub(super) fn size_bytes(&self) -> usize {
-        const PER_PART: usize = 96;
-        let parts = self.texts().flat_map(Text::fixed_parts);
-        parts.chain(self.pins.iter().map(|pin| &*pin.1)).map(|part| part.len() + PER_PART).sum()
+        self.texts().map(Text::size_bytes).sum::<usize>() << usize::from(self.is_compressed)
     }
 
-    pub(super) fn applies_to(&self, case: &Case) -> bool {
-        let shares = |(name, value): &(String, Vec<u8>)| {
-            case.incidentals().any(|own| own.0.eq_ignore_ascii_case(name) && own.1 == value)
-        };
-        (!self.echoes_key || case.shape.is_safe_to_echo()) && self.pins.iter().all(shares)
-    }
-
-    /// Whether the service's answer is the one that this template gives.
-    pub(super) fn agrees(&self, case: &Case, status: u16, content: Option<&Content>) -> bool {
+    /// Returns this template, amended so that it also gives the sample, if the two are one answer.
+    pub(super) fn fit(
+        &self,
+        case: &Case,
+        sample: &Sample,
+        may_add_ids: bool,
+    ) -> Result<Self, Misfit> {
         let is_head = case.plain.request.is_head();
-        let same_body = |content: &Content| is_head || content.body == self.body.rendered(case);
-        if self.written {
-            // A 200 alone does not tell absent from present.
-            return status == self.status && (status >= 300 || content.is_some_and(same_body));
+        // A written answer stands for any with its status, unless that is a success.
+        let is_stand_in = self.is_written && self.status >= 300;
+        if sample.status != self.status
+            || !self.is_written && (is_head, sample.reason) != (self.is_head, &self.reason)
+        {
+            return Err(Misfit::Differs);
         }
-        let Some(content) = content else { return false };
-        let same_length = !is_head
-            || match (self.head_length(), HeadLength::observed(case, content)) {
-                (Some(own), Some(seen)) => own.fitted_to(seen).is_some(),
-                (own, seen) => own.is_none() && seen.is_none(),
+        let mut comparison = Comparison::new(case, sample.time, &self.forms);
+        let body = match is_stand_in || is_head {
+            true => self.body.clone(),
+            false => {
+                comparison.fit(&self.body, "", &sample.body, may_add_ids && !self.is_written)?
+            }
+        };
+        let is_compressed = self.is_compressed | sample.is_compressed;
+        let mut fitted = Self { body, is_compressed, ..self.clone() };
+        if !self.is_written {
+            fitted.fit_headers(&mut comparison, sample, may_add_ids)?;
+        }
+        if fitted.body.0.len() != self.body.0.len() {
+            fitted.deflated = Arc::default();
+        }
+        Ok(Self { forms: comparison.forms, ..fitted })
+    }
+
+    fn fit_headers<'a>(
+        &mut self,
+        comparison: &mut Comparison<'a>,
+        sample: &'a Sample,
+        may_add_ids: bool,
+    ) -> Result<(), Misfit> {
+        let (case, mut unmatched) = (comparison.case, sample.headers.clone());
+        // Leaving out what the service repeats from the request would be noticed.
+        let may_omit = |name: &str, seen: Option<&[u8]>| {
+            is_optional(name) && !seen.is_some_and(|value| case.has_sent(value))
+        };
+        for (name, value) in &mut self.headers {
+            let place = unmatched.iter().position(|seen| seen.0.eq_ignore_ascii_case(name));
+            let seen = place.map(|place| unmatched.remove(place).1);
+            let fitted = match (&*value, seen) {
+                (Value::BodyLength, _) | (Value::Date, Some(_)) => continue,
+                (Value::HeadLength(own), Some(digits)) => {
+                    let fitted =
+                        HeadLength::observed(case, digits).and_then(|seen| own.fitted_to(seen));
+                    fitted.map(Value::HeadLength).ok_or(Misfit::Differs)
+                }
+                (Value::Text(text), Some(bytes)) => {
+                    let may_add_ids = match Subject::of(name) {
+                        Subject::Exchange => true,
+                        _ => may_add_ids && !is_optional(name),
+                    };
+                    let mut attempt = comparison.clone();
+                    let fitted = attempt.fit(text, name, bytes, may_add_ids);
+                    fitted.map(Value::Text).inspect(|_| *comparison = attempt)
+                }
+                _ => Err(Misfit::Differs),
             };
-        let own = self.headers.iter().filter_map(|(name, value)| match value {
-            Value::Text(text) => Some((name.as_str(), text.rendered(case))),
-            _ => None,
-        });
-        let seen = content.headers.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        (status, &content.reason) == (self.status, &self.reason)
-            && same_length
-            && same_body(content)
-            && stable(own) == stable(seen)
-    }
-
-    /// Takes from an agreeing answer what one answer alone could not show.
-    pub(super) fn refine(&mut self, case: &Case, content: &Content) {
-        if self.written {
-            return;
+            let is_echo = matches!(value, Value::Text(text) if text.sources().next().is_some());
+            *value = match fitted {
+                Err(_) if !is_echo && may_omit(name, seen) => Value::Omitted,
+                fitted => fitted?,
+            };
         }
-        self.headers.retain_mut(|(name, value)| match value {
-            Value::Text(tag) if name.eq_ignore_ascii_case("etag") => {
-                content.values("etag").eq([tag.rendered(case).as_slice()])
-            }
-            Value::HeadLength(own) => {
-                let seen = HeadLength::observed(case, content);
-                *own = seen.and_then(|seen| own.fitted_to(seen)).unwrap_or(*own);
-                true
-            }
-            _ => true,
-        });
+        let is_rest_optional = unmatched.iter().all(|(name, value)| may_omit(name, Some(value)));
+        is_rest_optional.then_some(()).ok_or(Misfit::Differs)
     }
 
-    fn head_length(&self) -> Option<HeadLength> {
-        self.headers.iter().find_map(|(_, value)| match value {
-            Value::HeadLength(length) => Some(*length),
-            _ => None,
-        })
+    /// Whether to send the body in gzip. Returns `None` if the client takes neither that nor none.
+    pub(super) fn uses_gzip(&self, case: &Case) -> Option<bool> {
+        let accepts = |coding| accepts_coding(case.plain.request, coding);
+        match self.is_compressed && !case.plain.request.is_head() {
+            false => Some(false),
+            true if accepts("gzip") == Some(true) => Some(true),
+            true => accepts("identity").unwrap_or(true).then_some(false),
+        }
     }
 
     /// Writes the whole answer.
-    pub fn render(&self, case: &Case, date: &str, wire: &mut Wire) {
-        let body_length = self.body.length(case);
+    pub fn render(
+        &self,
+        case: &Case,
+        date: &str,
+        wall_clock: &dyn Fn() -> SystemTime,
+        wire: &mut Wire,
+    ) {
+        let ids: Vec<_> = self.forms.iter().map(IdForm::generate).collect();
+        let (filling, parts) = (Filling { case, ids: &ids, wall_clock }, &self.body.0);
+        let (mut filled, mut ends) =
+            (std::mem::take(&mut wire.scratch), SmallVec::<[usize; 16]>::new());
+        filled.clear();
+        ends.push(0);
+        for part in parts {
+            part.hole.render(&filling, &mut filled);
+            ends.push(filled.len());
+        }
+        let holes = ends.windows(2).map(|ends| &filled[ends[0]..ends[1]]);
+        let gzip = (self.uses_gzip(case) == Some(true)).then(|| {
+            let deflate = || parts.iter().map(|part| Deflated::new(&part.fixed)).collect();
+            Gzip(self.deflated.get_or_init(deflate).iter().zip(holes.clone()))
+        });
+        let plain_length =
+            || parts.iter().map(|part| part.fixed.len()).sum::<usize>() + filled.len();
+        let length = gzip.as_ref().map_or_else(plain_length, Gzip::length);
+
         let mut digits = itoa::Buffer::new();
         wire.status_line(self.status, &self.reason);
         for (name, value) in &self.headers {
             match value {
-                Value::Text(text) => wire.header_with(name, |out| text.render(case, out)),
+                Value::Text(text) => wire.header_with(name, |out| text.render(&filling, out)),
                 Value::Date => wire.header(name, date.as_bytes()),
-                Value::BodyLength => wire.header(name, digits.format(body_length).as_bytes()),
-                Value::HeadLength(length) => {
-                    let length = length.for_key(case.key_length() as i64);
-                    wire.header(name, digits.format(length).as_bytes());
-                }
+                Value::BodyLength => wire.header(name, digits.format(length).as_bytes()),
+                Value::HeadLength(length) => wire.header(
+                    name,
+                    digits.format(length.for_key(case.key_length() as i64)).as_bytes(),
+                ),
+                Value::Omitted => {}
             }
         }
-        let has_body = !case.plain.request.is_head();
-        wire.end_head(has_body && self.lacks_length);
-        if has_body {
-            wire.body_with(body_length, |out| self.body.render(case, out));
-            wire.end_body(&[]);
+        if gzip.is_some() {
+            wire.header("Content-Encoding", b"gzip");
         }
+        wire.end_head(false);
+        if !case.plain.request.is_head() {
+            wire.body_with(length, |out| match gzip {
+                Some(gzip) => gzip.write(out),
+                None => parts.iter().zip(holes).for_each(|(part, hole)| {
+                    out.extend_from_slice(&part.fixed);
+                    out.extend_from_slice(hole);
+                }),
+            });
+        }
+        wire.scratch = filled;
     }
-}
-
-/// A value, and the parts of it that a service may single out, such as one address of a list.
-fn fragments(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let parts = value.split(|byte| b",;=\"".contains(byte)).map(<[u8]>::trim_ascii);
-    parts.filter(|part| part.len() > 6).chain((value.len() > 2).then_some(value))
-}
-
-/// The headers that must be the same from one answer to the next, in a fixed order.
-fn stable<'a>(headers: impl Iterator<Item = (&'a str, Vec<u8>)>) -> Vec<(String, Vec<u8>)> {
-    let mut headers: Vec<_> = headers
-        .map(|(name, value)| (name.to_ascii_lowercase(), value))
-        .filter(|(name, _)| {
-            !matches!(&**name, "date" | "etag" | "content-length") && !is_volatile(name)
-        })
-        .collect();
-    headers.sort_by(|a, b| a.0.cmp(&b.0));
-    headers
-}
-
-/// Whether a lower-case name is that of a request id or a timing, which belong to one request.
-fn is_volatile(name: &str) -> bool {
-    const WORDS: [&str; 13] = [
-        "request-id",
-        "requestid",
-        "correlation",
-        "trace",
-        "cf-ray",
-        "x-amz-id-2",
-        "x-amz-cf-id",
-        "server-timing",
-        "runtime",
-        "response-time",
-        "process-time",
-        "service-time",
-        "elapsed",
-    ];
-    WORDS.iter().any(|word| name.contains(word))
-}
-
-/// Answers that come within one second agree even if they tell the time, so we look for it.
-fn spellings_of_today(now: SystemTime) -> Vec<String> {
-    const DAY: Duration = Duration::from_secs(86_400);
-    let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let mut spellings = vec![format!("{:06}", seconds / 10_000)];
-    // The service may be in any time zone.
-    for day in [now - DAY / 2, now, now + DAY / 2] {
-        spellings.push(httpdate::fmt_http_date(day)[5..16].into());
-        spellings.push(humantime::format_rfc3339_seconds(day).to_string()[..10].into());
-    }
-    spellings
 }

@@ -49,6 +49,7 @@ pub(super) async fn on_route(
             ));
         }
     }
+    route.save_findings().await;
     info!(route = name, action, "admin action");
     Ok("ok\n")
 }

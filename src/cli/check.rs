@@ -3,10 +3,12 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::survey::{Surveyor, sample_keys};
+use super::survey::{CLIENTS, Surveyor, sample_keys};
 use super::trial::Trial;
 use super::{ConfigFile, Output, name_of};
 use crate::config::{Config, RouteConfig};
+use crate::decide::Reason;
+use crate::gate::Advice;
 use crate::key::Match;
 use crate::keyset::SetStatus;
 use crate::source::Method;
@@ -60,7 +62,7 @@ pub fn run(Arguments { config: file, offline, host, output }: Arguments) -> Resu
     findings.add(Level::Ok, "config", "the file is valid", "");
     if !offline {
         eprintln!(
-            "Scanning each source, and sending about 100 lookups for each route to the service."
+            "Scanning each source, and sending about 150 lookups for each route to the service."
         );
         if let Some(tls) = &config.tls {
             tls.server_config(&config.folder)?;
@@ -163,7 +165,16 @@ fn check_route(
         );
         return Ok(());
     }
-    let survey = Surveyor { trial, route: &built, host }.survey(&sample_keys(&*source)?)?;
+    let (surveyor, stored) = (Surveyor { trial, route: &built, host }, sample_keys(&*source)?);
+    let survey = surveyor.survey(&stored)?;
+    for (setting, name) in route.ignored_credentials()? {
+        findings.add(
+            if survey.is_private { Level::Unsafe } else { Level::Warning },
+            place,
+            format!("{name} under {setting} ignores a credential, so a bad one is told which keys are missing"),
+            "remove it; a route that needs credentials takes trust_credentials_for instead",
+        );
+    }
     let status = survey.absent_status;
     match status {
         _ if absent.is_absent_status(status) => {
@@ -175,11 +186,17 @@ fn check_route(
             format!("missing keys get {status}, so nothing could be tested"),
             "start the service, or correct upstream",
         ),
+        401 | 403 if absent.trust_credentials_for.is_some() => findings.add(
+            Level::Warning,
+            place,
+            format!("missing keys get {status} without credentials, so nothing could be tested"),
+            "start with mode: trial",
+        ),
         401 | 403 => findings.add(
             Level::Warning,
             place,
             format!("missing keys get {status}, so none will be answered"),
-            "guard only routes that need no credentials",
+            "set trust_credentials_for to how long a revoked credential may go on testing names",
         ),
         _ => findings.add(
             Level::Warning,
@@ -231,28 +248,44 @@ fn check_route(
             "",
         );
     }
-    let Some(observed) =
-        trial.status().routes.into_iter().find(|observed| observed.name == route.name)
-    else {
+    if !survey.respellings.is_empty() {
         return Ok(());
-    };
-    match observed.learning.last_obstacle {
-        _ if !survey.respellings.is_empty() => {}
-        _ if observed.audit_mismatches > 0 => findings.add(
-            Level::Unsafe,
-            place,
-            "the service found a key that the set lacks",
-            "add the table that it comes from to the source",
-        ),
-        _ if observed.learning.confirmed_classes > 0 => {
-            findings.add(Level::Ok, place, "the absent answer can be learned", "")
+    }
+    let observed =
+        || trial.status().routes.into_iter().find(|observed| observed.name == route.name);
+    if observed().is_some_and(|observed| observed.audit_mismatches > 0) {
+        let fix = "add the table that it comes from to the source";
+        findings.add(Level::Unsafe, place, "the service found a key that the set lacks", fix);
+        return Ok(());
+    }
+    for (client, headers) in CLIENTS {
+        let before = observed().map(|observed| observed.causes).unwrap_or_default();
+        if surveyor.can_learn(&stored, headers)? {
+            findings.add(
+                Level::Ok,
+                place,
+                format!("the absent answer can be learned for {client}"),
+                "",
+            );
+            continue;
         }
-        obstacle => findings.add(
+        // The cause that these misses added the most to.
+        let growth = |advice: &Advice| {
+            advice.share
+                - before.iter().find(|old| old.cause == advice.cause).map_or(0.0, |old| old.share)
+        };
+        let causes = observed().into_iter().flat_map(|observed| observed.causes);
+        let causes = causes.filter(|advice| !Reason::Observe.meaning().starts_with(&advice.cause));
+        let (cause, fix) = causes
+            .max_by(|a, b| growth(a).total_cmp(&growth(b)))
+            .map(|advice| (advice.cause, advice.fix))
+            .unwrap_or_default();
+        findings.add(
             Level::Warning,
             place,
-            obstacle.unwrap_or("the absent answer was not learned".into()),
-            "write the answer under absent:",
-        ),
+            format!("the absent answer was not learned for {client}: {cause}"),
+            &fix,
+        );
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::trial::{Trial, http_client};
 use super::{ConfigFile, Output};
 use crate::config::Config;
-use crate::gate::{Explanation, Question};
+use crate::gate::{Advice, Explanation, Question};
 use crate::proxy::Address;
 
 #[derive(clap::Args)]
@@ -41,7 +41,15 @@ pub fn run(Arguments { target, config, method, headers, output }: Arguments) -> 
             Trial::start(config)?.explain(&question)?
         }
     };
-    output.print(&explanation, || super::as_lines(&serde_json::json!(explanation)))
+    output.print(&explanation, || {
+        let mut facts = serde_json::json!(explanation);
+        facts["causes"].take();
+        let causes = explanation.causes.iter().map(|Advice { cause, name, share, fix }| {
+            let name = name.as_ref().map(|name| format!("{name:?}: ")).unwrap_or_default();
+            format!("\ncause: {name}{cause} ({:.0}% of recent misses)\n  fix: {fix}", share * 100.0)
+        });
+        super::as_lines(&facts) + &causes.collect::<String>()
+    })
 }
 
 fn ask_running_gate(config: &Config, question: &Question) -> Result<Option<Explanation>> {

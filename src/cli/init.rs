@@ -40,6 +40,9 @@ pub struct Arguments {
     host: Option<String>,
     #[arg(long, default_value = "127.0.0.1:8080")]
     listen: String,
+    /// Answer as soon as the absent answer is learned, without a trial
+    #[arg(long)]
+    enforce: bool,
     /// The file to write. It must not exist
     #[arg(short = 'o', long = "output", default_value = "bloomgate.yaml")]
     file: PathBuf,
@@ -76,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         .survey(&sample_keys(&*config.sets[name].build(name, &config)?.1)?)?;
     match survey.absent_status {
         status @ (401 | 403) => bail!(
-            "the service answers {status}; bloomgate can only guard lookups that need no credentials"
+            "the service answers {status}; write the config by hand, with trust_credentials_for on its route"
         ),
         status @ (408 | 429 | 500..) => {
             bail!("the service answers {status}; is it running at {}?", arguments.upstream)
@@ -130,6 +133,7 @@ fn render(arguments: &Arguments, choices: &Choices) -> Result<String> {
         [listen, upstream, table, column, &route.to_string()].map(|text| json!(text));
     let (matching, status, except) =
         (name_of(choices.matching), choices.absent_status, json!(choices.except));
+    let mode = if arguments.enforce { "enforce" } else { "trial" };
     Ok(format!(
         "\
 listen: {listen}   # clients connect here
@@ -154,7 +158,8 @@ routes:
     absent_status: {status}
     # Keys that are routes of their own, and are always forwarded.
     except: {except}
-    # mode: observe   # forwards everything, and reports what it would have answered
+    # A trial forwards everything until 1,000 misses and 10 minutes show that the set is complete.
+    mode: {mode}
 "
     ))
 }

@@ -18,6 +18,10 @@ impl Source for WithProgress<'_> {
         self.0.verify()
     }
 
+    fn least_match(&self) -> Result<crate::key::Match> {
+        self.0.least_match()
+    }
+
     fn estimate_keys(&self) -> u64 {
         self.0.estimate_keys()
     }

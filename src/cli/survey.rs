@@ -6,6 +6,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::progress::WithProgress;
 use super::trial::{Reply, Trial};
+use crate::decide::Reason;
 use crate::gate::Question;
 use crate::key::{FoldBuffer, Match, is_canonical_integer};
 use crate::route::{BodyKey, Route};
@@ -37,9 +38,22 @@ pub fn sample_keys(source: &dyn Source) -> Result<Vec<String>> {
     Ok(kinds.into_iter().flat_map(|(_, kept)| kept).collect())
 }
 
+/// The headers of the two kinds of client that most routes have.
+pub const CLIENTS: [(&str, &str); 2] = [
+    ("a tool", "Accept: */*\nAccept-Encoding: gzip, deflate"),
+    (
+        "a browser",
+        "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8\n\
+         Accept-Encoding: gzip, deflate, br, zstd\nAccept-Language: en-US,en;q=0.9\n\
+         User-Agent: Mozilla/5.0 (X11; Linux x86_64) bloomgate-check\nSec-Fetch-Mode: navigate",
+    ),
+];
+
 pub struct Survey {
     /// What most missing keys got.
     pub absent_status: u16,
+    /// Whether the service refused any key, as it does to a client without credentials.
+    pub is_private: bool,
     pub found: Vec<String>,
     /// Stored keys that the service treated as missing.
     pub hidden: Vec<String>,
@@ -97,12 +111,14 @@ impl Surveyor<'_> {
         };
         let mut survey = Survey {
             absent_status: absent.status,
+            is_private: matches!(absent.status, 401 | 403),
             found: vec![],
             hidden: vec![],
             respellings: vec![],
         };
         for key in stored {
             let reply = self.ask(key)?;
+            survey.is_private |= matches!(reply.status, 401 | 403);
             if is_absent(&reply, key) {
                 survey.hidden.push(key.clone());
                 continue;
@@ -128,6 +144,32 @@ impl Surveyor<'_> {
             }
         }
         Ok(survey)
+    }
+
+    /// Sends misses with these headers, and says whether the last ones would have been answered.
+    pub fn can_learn(&self, stored: &[String], headers: &str) -> Result<bool> {
+        let answerable = || {
+            let routes = self.trial.status().routes.into_iter();
+            routes
+                .filter(|route| route.name == self.route.name)
+                .map(|route| route.requests[&Reason::Observe])
+                .sum::<u64>()
+        };
+        let models = stored
+            .iter()
+            .filter(|model| self.is_missing(&like(model)).is_ok_and(|is_missing| is_missing));
+        let mut before = 0;
+        for (sent, model) in
+            models.take(1).collect::<Vec<_>>().into_iter().cycle().take(MISSES).enumerate()
+        {
+            if sent == MISSES / 2 {
+                before = answerable();
+            }
+            let mut question = self.question(&like(model));
+            question.headers = question.headers.map(|own| format!("{own}\n{headers}"));
+            self.trial.send(&question)?;
+        }
+        Ok(answerable() > before)
     }
 
     fn is_missing(&self, key: &str) -> Result<bool> {

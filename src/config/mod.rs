@@ -89,11 +89,16 @@ impl Config {
         // A snippet of the file could show a password.
         let options =
             serde_saphyr::options! { with_snippet: false }.with_properties(environment.collect());
-        let config = Self {
+        let mut config = Self {
             folder,
             ..serde_saphyr::from_str_with_options(yaml, options)
                 .map_err(|error| anyhow!("{error}"))?
         };
+        for route in &mut config.routes {
+            route
+                .read_body_file(&config.folder)
+                .with_context(|| format!("route {:?}", route.name))?;
+        }
         config.validate()?;
         Ok(config)
     }

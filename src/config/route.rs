@@ -1,6 +1,7 @@
 //! One entry under `routes:`.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,8 +13,8 @@ use serde::Deserialize;
 use super::value::{OneOrMany, Parsed};
 use crate::absent::{self, Template};
 use crate::key::Syntax;
-use crate::message::is_hop_by_hop;
-use crate::route::{BodyKey, Exceptions, HeaderRules, Mode, Pattern, Role, Route};
+use crate::message::{MAX_STUDIED_BODY_BYTES, is_hop_by_hop};
+use crate::route::{BodyKey, Exceptions, Kind, Mode, NameRules, Pattern, Role, Route};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +40,12 @@ pub struct RouteConfig {
     vary_headers: OneOrMany<String>,
     #[serde(default)]
     ignore_params: OneOrMany<String>,
+    #[serde(default)]
+    ignore_cookies: OneOrMany<String>,
+    #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
+    trust_credentials_for: Option<Duration>,
+    ask_first: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -47,8 +54,11 @@ struct WrittenAnswer {
     status: u16,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    #[serde(default)]
-    body: String,
+    body: Option<String>,
+    body_file: Option<PathBuf>,
+    /// The file's content is part of the settings, so that a reload notices a change to it.
+    #[serde(skip)]
+    file_content: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -74,6 +84,68 @@ impl RouteConfig {
         }
     }
 
+    pub(super) fn read_body_file(&mut self, folder: &Path) -> Result<()> {
+        if let Some(WrittenAnswer { body, body_file: Some(path), file_content, .. }) =
+            &mut self.absent
+        {
+            ensure!(body.is_none(), "absent: give either body or body_file");
+            let path = folder.join(path);
+            let read = || {
+                ensure!(
+                    path.metadata()?.len() <= MAX_STUDIED_BODY_BYTES as u64,
+                    "the file is larger than 1 MiB"
+                );
+                Ok(std::fs::read(&path)?)
+            };
+            *file_content =
+                read().with_context(|| format!("absent.body_file: {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// What a route's saved answers and the end of its trial are about.
+    pub fn subject(&self) -> String {
+        serde_json::json!([self.path.0.to_string(), self.host, self.set]).to_string()
+    }
+
+    /// The settings that call a credential inert, each with the name or glob that does.
+    pub fn ignored_credentials(&self) -> Result<Vec<(&'static str, &str)>> {
+        let mut found = Vec::new();
+        for (setting, kind, globs, _) in
+            self.name_lists().into_iter().filter(|list| list.3 == Role::Ignored)
+        {
+            for glob in &globs.0 {
+                let mut rules = NameRules::default();
+                rules.assign(kind, glob, Role::Ignored).map_err(anyhow::Error::msg)?;
+                let usual = [
+                    "authorization",
+                    "cookie",
+                    "x-api-key",
+                    "x-auth-token",
+                    "access_token",
+                    "api_key",
+                ];
+                if usual
+                    .into_iter()
+                    .chain([&**glob])
+                    .any(|name| rules.ignores_credential(kind, name))
+                {
+                    found.push((setting, &**glob));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn name_lists(&self) -> [(&'static str, Kind, &OneOrMany<String>, Role); 4] {
+        [
+            ("ignore_headers", Kind::Header, &self.ignore_headers, Role::Ignored),
+            ("ignore_cookies", Kind::Cookie, &self.ignore_cookies, Role::Ignored),
+            ("ignore_params", Kind::Param, &self.ignore_params, Role::Ignored),
+            ("vary_headers", Kind::Header, &self.vary_headers, Role::Negotiation),
+        ]
+    }
+
     fn check_key_place(&self) -> Result<()> {
         let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
         match (&*method, &self.key, self.path.0.has_key()) {
@@ -94,6 +166,9 @@ impl RouteConfig {
             host.parse::<http::uri::Authority>()
                 .context("host: write a name like api.example.com")?;
         }
+        if let Some(key) = self.except.0.iter().find(|key| key.contains('*')) {
+            bail!("except: {key:?} would only match itself; list each key");
+        }
         let route = Route {
             name: self.name.clone(),
             host: self.host.clone(),
@@ -101,13 +176,8 @@ impl RouteConfig {
             body_key: self.key.clone(),
             mode: self.mode,
             syntax: syntax.unwrap_or_default(),
-            except: if self.set.is_some() && self.key.is_none() {
-                Exceptions::with_reserved_words(&self.except.0)
-            } else {
-                Exceptions::new(&self.except.0)
-            },
-            headers: ArcSwap::from_pointee(self.header_rules()?),
-            ignore_params: self.ignore_params.0.clone(),
+            except: Exceptions::new(&self.except.0),
+            names: ArcSwap::from_pointee(self.name_rules()?),
         };
         Ok((route, self.absent_settings()?))
     }
@@ -122,15 +192,14 @@ impl RouteConfig {
         Ok(())
     }
 
-    fn header_rules(&self) -> Result<HeaderRules> {
-        let mut rules = HeaderRules::default();
-        let lists = [
-            ("ignore_headers", &self.ignore_headers, Role::Ignored),
-            ("vary_headers", &self.vary_headers, Role::Variant),
-        ];
-        for (setting, names, role) in lists {
-            for name in &names.0 {
-                rules.assign(name, role).map_err(|error| anyhow!("{setting}: {error}"))?;
+    fn name_rules(&self) -> Result<NameRules> {
+        if let Some(name) = self.ignore_params.0.iter().find(|name| self.path.0.has_param(name)) {
+            bail!("ignore_params: {name} is part of the route's path; remove it from the list");
+        }
+        let mut rules = NameRules::default();
+        for (setting, kind, globs, role) in self.name_lists() {
+            for glob in &globs.0 {
+                rules.assign(kind, glob, role).map_err(|error| anyhow!("{setting}: {error}"))?;
             }
         }
         Ok(rules)
@@ -140,7 +209,7 @@ impl RouteConfig {
         let absent_status = match (&self.absent_status, &self.absent) {
             (Some(statuses), _) => statuses.0.clone(),
             (None, Some(written)) => vec![written.status],
-            (None, None) => vec![404, 410],
+            (None, None) => absent::Settings::default().absent_status,
         };
         ensure!(
             !absent_status.is_empty()
@@ -153,7 +222,14 @@ impl RouteConfig {
             ensure!(absent_status.contains(&written.status), "its status must be in absent_status");
             written.template()
         });
-        Ok(absent::Settings { written: written.transpose().context("absent")?, absent_status })
+        Ok(absent::Settings {
+            written: written.transpose().context("absent")?,
+            absent_status,
+            trust_credentials_for: self.trust_credentials_for,
+            // A key in a body is no part of a path, so it cannot be the name of another route.
+            asks_words_first: self.ask_first.unwrap_or(self.key.is_none()),
+            starts_with_trial: self.mode == Mode::Trial,
+        })
     }
 }
 
@@ -162,12 +238,13 @@ impl WrittenAnswer {
         for (name, value) in &self.headers {
             let parsed = HeaderName::try_from(name).with_context(|| format!("header {name:?}"))?;
             HeaderValue::try_from(value).with_context(|| format!("header {name}"))?;
-            let is_ours =
-                is_hop_by_hop(name) || ["content-length", "date"].contains(&parsed.as_str());
+            let is_ours = is_hop_by_hop(name)
+                || ["content-length", "content-encoding", "date"].contains(&parsed.as_str());
             ensure!(!is_ours, "bloomgate writes {name} itself; remove it");
         }
-        ensure!(self.status != 204 || self.body.is_empty(), "a 204 has no body");
+        let body = self.body.as_ref().map_or(&*self.file_content, String::as_bytes);
+        ensure!(self.status != 204 || body.is_empty(), "a 204 has no body");
         let headers: Vec<_> = self.headers.clone().into_iter().collect();
-        Ok(Template::written(StatusCode::from_u16(self.status)?, &headers, &self.body))
+        Ok(Template::written(StatusCode::from_u16(self.status)?, &headers, body))
     }
 }

@@ -36,6 +36,24 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
         ("set: users", "set: users\n    absent_status: 503", &["route \"user\"", "499"]),
         ("set: users", "set: users\n    key_pattern: '['", &["route \"user\"", "key_pattern"]),
         ("set: users", "set: users\n    ignore_headers: host", &["ignore_headers", "framing"]),
+        (
+            "set: users",
+            "set: users\n    ignore_cookies: 'a=1'",
+            &["ignore_cookies", "can match no name"],
+        ),
+        (
+            "set: users",
+            "set: users\n    ignore_params: 'a, b'",
+            &["ignore_params", "can match no name"],
+        ),
+        ("set: users", "set: users\n    except: 'admin*'", &["except", "only match itself"]),
+        (
+            "set: users",
+            "set: users\n    absent: { status: 404, body_file: no.html }",
+            &["body_file", "no.html"],
+        ),
+        ("/{key}", "?n={key}\n    ignore_params: n", &["ignore_params", "route's path"]),
+        ("/{key}", "/**/{key}", &["line 10", "only match itself"]),
         ("app.db", "'x', query: ${BLOOMGATE_UNSET}", &["line 6"]),
     ] {
         let error = error_after(from, to);

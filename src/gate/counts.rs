@@ -1,30 +1,18 @@
-//! A route's requests by reason, and the names that cost it the most forwards.
+//! A route's requests by reason, and the causes of its recent forwards.
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
-use serde::Serialize;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::causes::RecentMisses;
 use crate::counter::Counter;
-use crate::decide::{Facts, Reason};
-use crate::route::Oddity;
-
-const MAX_BLAMED_NAMES: usize = 32;
-const MAX_NAME_BYTES: usize = 64;
+use crate::decide::Reason;
 
 #[derive(Default)]
 pub struct RouteCounts {
     requests: [Counter; Reason::ALL.len()],
     pub audit_mismatches: Counter,
-    pub headers: Mutex<Vec<Blame>>,
-    pub params: Mutex<Vec<Blame>>,
-}
-
-/// A header's or parameter's name, and about how many forwards it has caused.
-#[derive(Clone, Debug, Serialize)]
-pub struct Blame {
-    pub name: String,
-    pub forwards: u64,
+    recent_misses: Mutex<RecentMisses>,
 }
 
 impl RouteCounts {
@@ -32,24 +20,9 @@ impl RouteCounts {
         self.requests[reason as usize].increment();
     }
 
-    /// A newcomer to a full list wears all counts down by one, so only frequent names stay.
-    pub fn blame(&self, facts: Facts) {
-        let (list, name) = match facts {
-            Facts::Odd(Oddity::Header(name)) => (&self.headers, name),
-            Facts::Odd(Oddity::Param(name)) => (&self.params, name),
-            _ => return,
-        };
-        let Some(mut list) = list.try_lock().filter(|_| name.len() <= MAX_NAME_BYTES) else {
-            return;
-        };
-        if let Some(known) = list.iter_mut().find(|known| known.name.eq_ignore_ascii_case(name)) {
-            known.forwards += 1;
-        } else if list.len() < MAX_BLAMED_NAMES {
-            list.push(Blame { name: name.into(), forwards: 1 });
-        } else {
-            list.iter_mut().for_each(|known| known.forwards -= 1);
-            list.retain(|known| known.forwards > 0);
-        }
+    pub(super) fn recent_misses(&self) -> MappedMutexGuard<'_, RecentMisses> {
+        let spared = self.requests[Reason::Missing as usize].get();
+        MutexGuard::map(self.recent_misses.lock(), |recent| recent.catch_up(spared))
     }
 
     pub fn by_reason(&self, routed: bool) -> BTreeMap<Reason, u64> {

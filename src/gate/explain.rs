@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gate, GuardedRoute};
+use super::{Advice, Gate, GuardedRoute};
+use crate::absent::Cause;
 use crate::cache::Found;
-use crate::decide::{Facts, Reason, decide};
+use crate::decide::{Outcome, Reason, decide};
 use crate::keyset::Lookup;
 use crate::message::{Header, Request};
-use crate::route::Oddity;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -20,6 +20,8 @@ pub struct Explanation {
     pub detail: Option<String>,
     /// Whether a current filter lacks the key.
     pub is_missing: bool,
+    /// All that keeps this request from being answered, then what else keeps the route under 90%.
+    pub causes: Vec<Advice>,
 }
 
 /// A request, as an operator describes it.
@@ -45,19 +47,16 @@ impl Explanation {
             key: None,
             detail: None,
             is_missing: false,
+            causes: Vec::new(),
         }
     }
 }
 
 impl Gate {
     pub async fn explain(&self, question: &Question) -> Result<Explanation, &'static str> {
-        let url = question
-            .target
-            .split_once("://")
-            .filter(|(scheme, _)| matches!(*scheme, "http" | "https"));
-        let (host, target) = url.map_or(("", &*question.target), |(_, rest)| {
-            rest.split_at(rest.find('/').unwrap_or(rest.len()))
-        });
+        let url = Request::get(&question.target).absolute_form();
+        let (host, target) =
+            url.as_ref().map_or(("", &*question.target), |(host, rest)| (host, rest));
         if !target.starts_with('/') {
             return Err("give a path like /users/ann, or a whole URL");
         }
@@ -79,14 +78,17 @@ impl Gate {
             return Ok(Explanation::new(Reason::NoRoute));
         };
         let guarded = &self.routes[index];
-        if question.headers.is_none() {
-            let usual = guarded.learner.read().usual_headers(&method);
+        let usual = guarded.usual_request.lock().clone();
+        let client = usual.as_ref().map_or(bare.client, |usual| usual.client);
+        if let (Some(usual), None) = (usual, &question.headers) {
+            let is_host =
+                |line: &str| line.get(..5).is_some_and(|name| name.eq_ignore_ascii_case("host:"));
             lines.extend(
-                usual.into_iter().filter(|line| host.is_empty() || !line.starts_with("host:")),
+                usual.header_lines.into_iter().filter(|line| host.is_empty() || !is_host(line)),
             );
         }
-        let explanation =
-            guarded.explain(&Request { headers: &parse(&lines)?, ..bare }, raw_key).await;
+        let request = Request { headers: &parse(&lines)?, client, ..bare };
+        let explanation = guarded.explain(self, &request, raw_key).await;
         Ok(Explanation {
             route: Some(guarded.route.name.clone()),
             set: guarded.set.as_ref().map(|set| set.name().into()),
@@ -104,23 +106,16 @@ fn parse(lines: &[String]) -> Result<Vec<Header<'_>>, &'static str> {
 }
 
 impl GuardedRoute {
-    async fn explain(&self, request: &Request<'_>, raw_key: &str) -> Explanation {
+    async fn explain(&self, gate: &Gate, request: &Request<'_>, raw_key: &str) -> Explanation {
         let plain = match self.screen(request, raw_key) {
             Ok(plain) => plain,
             Err(facts) => {
-                let detail = match facts {
-                    Facts::Odd(Oddity::Header(name)) => Some(format!(
-                        "if {name} never changes the absent answer, list it under ignore_headers"
-                    )),
-                    Facts::Odd(Oddity::Param(name)) => Some(format!(
-                        "if {name} never changes the absent answer, list it under ignore_params"
-                    )),
-                    _ => None,
-                };
+                let reason = decide(facts).reason();
+                let causes = self.advice(request, raw_key, reason, Vec::new());
                 return Explanation {
                     key: Some(raw_key.into()),
-                    detail,
-                    ..Explanation::new(decide(facts).reason())
+                    causes,
+                    ..Explanation::new(reason)
                 };
             }
         };
@@ -128,25 +123,52 @@ impl GuardedRoute {
         if let Some(set) = &self.set {
             lookup = Some(set.lookup(&plain.key.text, request.arrived).await);
         }
-        let mut reason = self.answer(&plain, lookup, None);
-        let cached = self.cache_for(&plain, reason).map(|(cache, wishes)| cache.peek(&plain, wishes));
+        let mut reason = self.answer(gate, &plain, lookup, None);
+        let cached =
+            self.cache_for(&plain, reason).map(|(cache, wishes)| cache.peek(&plain, wishes));
         if let Some(Found::Usable(..)) = cached {
             reason = Reason::CacheHit;
         }
-        let health = || self.set.as_ref().map(|set| set.status().health);
-        let detail = match reason {
-            Reason::Learning => self.learner.read().progress().last_obstacle,
-            Reason::Stale | Reason::NoFilter => {
-                health().and_then(|health| health.scan_error.or(health.stale_because))
-            }
-            _ => None,
-        };
-        let is_missing = matches!(lookup, Some(Lookup::Missing(_)));
+        let health = self
+            .set
+            .as_ref()
+            .filter(|_| matches!(reason, Reason::Stale | Reason::NoFilter))
+            .map(|set| set.status().health);
+        let mut causes = Vec::new();
+        if lookup.is_some_and(|lookup| !matches!(lookup, Lookup::Maybe)) {
+            let learner = self.learner.read();
+            causes = learner.causes(&self.case(&learner, &plain));
+        }
         Explanation {
             key: plain.shown_key().map(Into::into),
-            detail,
-            is_missing,
+            detail: health.and_then(|health| health.scan_error.or(health.stale_because)),
+            is_missing: matches!(lookup, Some(Lookup::Missing(_))),
+            causes: self.advice(request, raw_key, reason, causes),
             ..Explanation::new(reason)
         }
+    }
+
+    fn advice(
+        &self,
+        request: &Request,
+        raw_key: &str,
+        reason: Reason,
+        causes: Vec<Cause>,
+    ) -> Vec<Advice> {
+        let is_miss = reason.outcome() == Outcome::Forwarded
+            && !matches!(reason, Reason::Maybe | Reason::Method | Reason::NoSet);
+        let own = if is_miss { self.blames(request, raw_key, reason, causes) } else { Vec::new() };
+        let recent = self.counts.recent_misses();
+        let mut advice: Vec<_> =
+            own.iter().map(|blame| blame.advice(recent.share_of(blame))).collect();
+        for other in recent.advice() {
+            if !advice
+                .iter()
+                .any(|known| (&known.cause, &known.name) == (&other.cause, &other.name))
+            {
+                advice.push(other);
+            }
+        }
+        advice
     }
 }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::counts::RouteCounts;
+use super::learn::UsualRequest;
+use super::saved::RouteFiles;
 use super::ticket::{Routed, Ticket};
 use super::{Gate, Verdict};
-use crate::absent::{self, Case, Learner};
+use crate::absent::{self, Case, Findings, Learner, Standing};
 use crate::cache::{Found, RouteCache, Usability, Wishes};
 use crate::clock::with_http_date;
 use crate::decide::{Decision, Facts, Reason, decide};
@@ -17,31 +20,45 @@ use crate::message::{Request, Wire};
 use crate::route::{Mode, PlainRequest, Route};
 
 pub struct GuardedRoute {
+    /// The same for routes of one name, across reloads.
+    pub(super) id: u64,
     pub(super) route: Route,
     pub(super) set: Option<Arc<KeySet>>,
     pub(super) cache: Option<RouteCache>,
     pub(super) absent: absent::Settings,
     pub(super) learner: RwLock<Learner>,
     pub(super) counts: RouteCounts,
-    pub(super) is_paused: AtomicBool,
+    is_paused: AtomicBool,
+    pub(super) usual_request: Mutex<Option<UsualRequest>>,
+    pub(super) files: Option<RouteFiles>,
+    pub(super) has_unsaved_findings: AtomicBool,
 }
 
 impl GuardedRoute {
+    /// Goes on from what the files hold. Blocks.
     pub fn new(
         route: Route,
         set: Option<Arc<KeySet>>,
         cache: Option<RouteCache>,
         absent: absent::Settings,
+        files: Option<RouteFiles>,
     ) -> Self {
-        let learner = RwLock::new(Learner::new(absent.clone()));
+        let (learner, is_paused) = match &files {
+            Some(files) => files.load(absent.clone()),
+            None => (Learner::new(absent.clone(), Findings::default()), false),
+        };
         Self {
+            id: seahash::hash(route.name.as_bytes()),
             route,
             set,
             cache,
             absent,
-            learner,
+            learner: learner.into(),
             counts: RouteCounts::default(),
-            is_paused: false.into(),
+            is_paused: is_paused.into(),
+            usual_request: None.into(),
+            files,
+            has_unsaved_findings: false.into(),
         }
     }
 
@@ -51,7 +68,8 @@ impl GuardedRoute {
 
     /// A paused route forwards everything.
     pub fn set_paused(&self, is_paused: bool) {
-        self.is_paused.store(is_paused, Relaxed);
+        let is_news = self.is_paused.swap(is_paused, Relaxed) != is_paused;
+        self.has_unsaved_findings.fetch_or(is_news, Relaxed);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -62,6 +80,19 @@ impl GuardedRoute {
     pub fn purge(&self) {
         self.cache.iter().for_each(RouteCache::purge);
         self.learner.write().forget_answers();
+    }
+
+    pub(super) fn is_observing(&self) -> bool {
+        match self.route.mode {
+            Mode::Enforce => false,
+            Mode::Observe => true,
+            Mode::Trial => self.set.is_some() && self.learner.read().is_on_trial(),
+        }
+    }
+
+    pub(super) fn case<'a>(&self, learner: &Learner, plain: &'a PlainRequest<'a>) -> Case<'a> {
+        learner
+            .case(plain, |parent| self.set.as_ref().is_none_or(|set| set.may_have_parent(parent)))
     }
 
     pub(super) fn screen<'a>(
@@ -77,17 +108,21 @@ impl GuardedRoute {
 
     pub(super) async fn begin<'a>(
         &'a self,
-        gate: &Gate,
+        gate: &'a Gate,
         request: &'a Request<'a>,
         raw_key: &'a str,
         wire: &mut Wire,
     ) -> Verdict<'a> {
+        let forward = |reason, lookup, fill| {
+            Verdict::Forward(Ticket::new(
+                gate,
+                reason,
+                Some(Routed { guarded: self, raw_key, lookup, fill }),
+            ))
+        };
         let plain = match self.screen(request, raw_key) {
             Ok(plain) => plain,
-            Err(facts) => {
-                self.counts.blame(facts);
-                return Verdict::Forward(Ticket::new(decide(facts).reason(), None));
-            }
+            Err(facts) => return forward(decide(facts).reason(), None, None),
         };
         let mut lookup = None;
         if let Some(set) = &self.set {
@@ -97,17 +132,17 @@ impl GuardedRoute {
                 gate.traffic.note_miss(request, plain.shown_key());
             }
         }
-        let reason = self.answer(&plain, lookup, Some(wire));
+        let reason = self.answer(gate, &plain, lookup, Some(wire));
         if reason == Reason::Missing {
             return Verdict::Answered(reason);
         }
-        // What a conditional request gets says nothing about the absent answer.
-        lookup.take_if(|lookup| plain.is_conditional() && matches!(lookup, Lookup::Missing(_)));
         let fill = match self.cache_for(&plain, reason) {
             None => None,
             Some((cache, wishes)) => match cache
                 .find(&plain, wishes, || {
-                    self.route.screen(request, raw_key).is_ok_and(|now| now.roles == plain.roles)
+                    self.route.screen(request, raw_key).is_ok_and(|now| {
+                        self.route.is_shareable(&now) && now.variant() == plain.variant()
+                    })
                 })
                 .await
             {
@@ -120,10 +155,10 @@ impl GuardedRoute {
                         Verdict::AnsweredStale
                     };
                 }
-Found::Nothing(fill) => Some(fill),
+                Found::Nothing(fill) => Some(fill),
             },
         };
-        Verdict::Forward(Ticket::new(reason, Some(Routed { guarded: self, raw_key, lookup, fill })))
+        forward(reason, lookup, fill)
     }
 
     pub(super) fn cache_for(
@@ -132,37 +167,34 @@ Found::Nothing(fill) => Some(fill),
         reason: Reason,
     ) -> Option<(&RouteCache, Wishes)> {
         let applies = matches!(reason, Reason::Maybe | Reason::NoSet | Reason::NoFilter)
-            && self.route.mode == Mode::Enforce;
-        let cache = self.cache.as_ref().filter(|_| applies && plain.is_shareable())?;
+            && !self.is_observing();
+        let cache = self.cache.as_ref().filter(|_| applies && self.route.is_shareable(plain))?;
         Some((cache, Wishes::of(plain.request))).filter(|(_, wishes)| !wishes.no_store)
     }
 
     /// Decides, and writes the absent answer if that is the decision. Without a wire, nothing changes.
     pub(super) fn answer(
         &self,
+        gate: &Gate,
         plain: &PlainRequest,
         lookup: Option<Lookup>,
         wire: Option<&mut Wire>,
     ) -> Reason {
-        let (mode, now) = (self.route.mode, plain.request.arrived);
-        let facts = match lookup {
-            None => Facts::NoSet,
-            Some(Lookup::Missing(_)) if plain.is_conditional() => Facts::Conditional,
-            Some(lookup) => Facts::Plain { lookup, standing: None, mode },
+        let Some(lookup) = lookup else { return decide(Facts::NoSet).reason() };
+        let (is_observing, now) = (self.is_observing(), plain.request.arrived);
+        let Lookup::Missing(_) = lookup else {
+            return decide(Facts::Plain { lookup, standing: None, is_observing }).reason();
         };
-        let Facts::Plain { lookup: lookup @ Lookup::Missing(_), .. } = facts else {
-            return decide(facts).reason();
+        let learner = self.learner.read();
+        let case = self.case(&learner, plain);
+        let standing = match gate.refusals.is_refused(&plain.features, self.id, now) {
+            true => Standing::RefusedClient,
+            false => learner.standing(&case, wire.is_some() && !is_observing),
         };
-        let (case, learner) = (Case::new(plain), self.learner.read());
-        let may_audit = wire.is_some();
-        let decision = decide(Facts::Plain {
-            lookup,
-            standing: Some(learner.standing(&case, now, may_audit)),
-            mode,
-        });
+        let decision = decide(Facts::Plain { lookup, standing: Some(standing), is_observing });
         if let (Decision::Absent(template, _), Some(wire)) = (decision, wire) {
             wire.note = Reason::Missing.label();
-            with_http_date(now, |date| template.render(&case, date, wire));
+            with_http_date(now, |date| template.render(&case, date, &SystemTime::now, wire));
         }
         decision.reason()
     }

@@ -4,26 +4,31 @@
 //! This module only sequences the steps. The policy is in [`crate::decide`], [`crate::absent`] and
 //! [`crate::cache`].
 
+mod causes;
 mod counts;
 mod explain;
 mod guarded;
+mod learn;
 mod published;
+mod saved;
 mod status;
-mod study;
 mod ticket;
 mod writes;
 
 use std::sync::Arc;
 
+use crate::absent::Refusals;
 use crate::cache::Cache;
 use crate::decide::Reason;
 use crate::keyset::KeySet;
 use crate::message::{Request, Wire, is_safe_method};
 use crate::route::Router;
 use crate::traffic::Traffic;
+pub use causes::Advice;
 use counts::RouteCounts;
 pub use explain::{Explanation, Question};
 pub use guarded::GuardedRoute;
+pub use saved::RouteFiles;
 pub use status::{RouteState, RouteStatus, Status};
 pub use ticket::{Handling, Ticket};
 use ticket::{Mutation, Routed};
@@ -38,6 +43,7 @@ pub struct Gate {
     cache: Arc<Cache>,
     traffic: Arc<Traffic>,
     unrouted: Arc<RouteCounts>,
+    refusals: Arc<Refusals>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a verdict is moved once, and never stored")]
@@ -68,9 +74,10 @@ impl Gate {
         previous: Option<&Self>,
     ) -> Self {
         let router = Router::new(routes.iter().map(|guarded| &guarded.route));
-        let (traffic, unrouted) =
-            previous.map(|gate| (gate.traffic.clone(), gate.unrouted.clone())).unwrap_or_default();
-        Self { router, routes, sets, watched, cache, traffic, unrouted }
+        let (traffic, unrouted, refusals) = previous
+            .map(|gate| (gate.traffic.clone(), gate.unrouted.clone(), gate.refusals.clone()))
+            .unwrap_or_default();
+        Self { router, routes, sets, watched, cache, traffic, unrouted, refusals }
     }
 
     pub fn sets(&self) -> &[Arc<KeySet>] {
@@ -79,6 +86,10 @@ impl Gate {
 
     pub fn set(&self, name: &str) -> Option<&Arc<KeySet>> {
         self.sets.iter().find(|set| set.name() == name)
+    }
+
+    pub fn routes(&self) -> &[Arc<GuardedRoute>] {
+        &self.routes
     }
 
     pub fn route(&self, name: &str) -> Option<&Arc<GuardedRoute>> {
@@ -125,9 +136,9 @@ impl Gate {
                 (&guarded.counts, guarded.begin(self, request, raw_key, wire).await)
             }
             Some((guarded, _)) => {
-                (&guarded.counts, Verdict::Forward(Ticket::new(Reason::Method, None)))
+                (&guarded.counts, Verdict::Forward(Ticket::new(self, Reason::Method, None)))
             }
-            None => (&*self.unrouted, Verdict::Forward(Ticket::new(Reason::NoRoute, None))),
+            None => (&*self.unrouted, Verdict::Forward(Ticket::new(self, Reason::NoRoute, None))),
         };
         counts.count(verdict.reason());
         if let Verdict::Forward(ticket) = &mut verdict {
@@ -162,6 +173,7 @@ impl Gate {
         // The filter is not asked, so the response must not be held for or against it.
         let lookup = guarded.set.as_ref().map(|_| crate::keyset::Lookup::NoFilter);
         Some(Ticket::new(
+            self,
             Reason::CacheHit,
             Some(Routed { guarded, raw_key, lookup, fill: Some(fill?) }),
         ))

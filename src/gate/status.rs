@@ -1,15 +1,13 @@
 //! What the gate has done so far. One snapshot feeds `/status` and the metrics.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::counts::Blame;
-use super::{Gate, GuardedRoute};
+use super::{Advice, Gate, GuardedRoute};
 use crate::absent::Progress;
 use crate::cache::CacheStatus;
+use crate::clock::Moment;
 use crate::decide::Reason;
 use crate::keyset::SetStatus;
 use crate::route::Mode;
@@ -32,7 +30,10 @@ impl Status {
     /// Takes out whatever clients sent.
     pub fn hide_keys(&mut self) {
         self.most_missed = None;
-        self.routes.iter_mut().for_each(|route| route.unknown_params.clear());
+        self.routes
+            .iter_mut()
+            .flat_map(|route| &mut route.causes)
+            .for_each(|advice| advice.name = None);
         for write in self
             .sets
             .iter_mut()
@@ -53,6 +54,7 @@ pub enum RouteState {
     Learning,
     Answering,
     Observing,
+    Trial,
     Suspended,
     Paused,
     /// The route has no set.
@@ -69,8 +71,10 @@ pub struct RouteStatus {
     pub requests: BTreeMap<Reason, u64>,
     pub audit_mismatches: u64,
     pub learning: Progress,
-    pub unknown_headers: Vec<Blame>,
-    pub unknown_params: Vec<Blame>,
+    /// Of about the last 2,000 misses.
+    pub spared_share: Option<f64>,
+    /// Why misses are forwarded, if under 90% are spared.
+    pub causes: Vec<Advice>,
 }
 
 impl Gate {
@@ -90,17 +94,14 @@ impl Gate {
 
 impl GuardedRoute {
     fn status(&self) -> RouteStatus {
-        let worst_first = |list: &Mutex<Vec<Blame>>| {
-            let mut list = list.lock().clone();
-            list.sort_by_key(|blame| Reverse(blame.forwards));
-            list
-        };
-        let learning = self.learner.read().progress();
+        let learning = self.learner.read().progress(Moment::now());
+        let recent = self.counts.recent_misses();
         let state = match learning {
             _ if self.is_paused() => RouteState::Paused,
             _ if self.set.is_none() => RouteState::Caching,
             Progress { suspended_for_misses: Some(_), .. } => RouteState::Suspended,
             _ if self.route.mode == Mode::Observe => RouteState::Observing,
+            Progress { trial_needs: Some(_), .. } => RouteState::Trial,
             Progress { confirmed_classes: 0, .. } => RouteState::Learning,
             _ => RouteState::Answering,
         };
@@ -113,8 +114,8 @@ impl GuardedRoute {
             requests: self.counts.by_reason(true),
             audit_mismatches: self.counts.audit_mismatches.get(),
             learning,
-            unknown_headers: worst_first(&self.counts.headers),
-            unknown_params: worst_first(&self.counts.params),
+            spared_share: recent.spared_share(),
+            causes: recent.advice(),
         }
     }
 }

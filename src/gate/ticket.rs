@@ -2,19 +2,23 @@
 
 use super::writes::OpenWrite;
 use super::{Gate, GuardedRoute};
+use crate::absent::Refusals;
 use crate::cache::Fill;
+use crate::clock::Moment;
 use crate::decide::Reason;
 use crate::keyset::Lookup;
 use crate::message::{Header, Request, Response, Wire, values};
+use crate::route::{Features, NameRules};
 
 pub struct Ticket<'a> {
+    gate: &'a Gate,
     pub reason: Reason,
     pub(super) routed: Option<Routed<'a>>,
     pub(super) writes: Vec<OpenWrite<'a>>,
     pub(super) mutation: Option<Mutation<'a>>,
 }
 
-/// A plain request on a route.
+/// A request on a route. It has a lookup or a fill only if it is plain.
 pub(super) struct Routed<'a> {
     pub guarded: &'a GuardedRoute,
     pub raw_key: &'a str,
@@ -47,8 +51,8 @@ pub enum Handling {
 }
 
 impl<'a> Ticket<'a> {
-    pub(super) fn new(reason: Reason, routed: Option<Routed<'a>>) -> Self {
-        Self { reason, routed, writes: Vec::new(), mutation: None }
+    pub(super) fn new(gate: &'a Gate, reason: Reason, routed: Option<Routed<'a>>) -> Self {
+        Self { gate, reason, routed, writes: Vec::new(), mutation: None }
     }
 
     fn fill(&self) -> Option<&Fill<'a>> {
@@ -73,6 +77,9 @@ impl<'a> Ticket<'a> {
                 mutation.gate.invalidate(&Request { target: &target, ..*request });
             }
         }
+        if Refusals::is_refusal(status) {
+            self.note_refusal(request, status, headers);
+        }
         let mut collects = self.writes.iter().any(OpenWrite::needs_content);
         if let Some(Routed { guarded, lookup, fill, .. }) = &mut self.routed {
             // An absent answer is never stored as such: it would outlive the creation of its key.
@@ -94,6 +101,18 @@ impl<'a> Ticket<'a> {
             }
         }
         if collects { Handling::RelayAndCollect } else { Handling::Relay }
+    }
+
+    fn note_refusal(&self, request: &Request, status: u16, headers: &[Header]) {
+        let features = match &self.routed {
+            Some(Routed { guarded, .. }) if !guarded.absent.is_refusal(status) => return,
+            Some(Routed { guarded, raw_key, .. }) => {
+                guarded.withdraw_access(request, raw_key);
+                guarded.route.features(request)
+            }
+            None => Features::of(request, &NameRules::default(), |_| false),
+        };
+        self.gate.refusals.note(&features, status, headers, Moment::now());
     }
 
     /// No response came. Says whether a stored one was written in its place.
@@ -129,12 +148,25 @@ impl<'a> Ticket<'a> {
             Box::pin(write.finish(&response)).await;
         }
         let Some(Routed { guarded, raw_key, lookup, fill }) = self.routed else { return };
+        let mut causes = Vec::new();
         match lookup {
             Some(Lookup::Missing(proof)) => {
-                return Box::pin(guarded.study_miss(request, raw_key, &response, proof)).await;
+                causes = Box::pin(
+                    guarded.learn_from_miss(self.gate, request, raw_key, &response, proof),
+                )
+                .await;
             }
             Some(Lookup::Maybe) => guarded.score_filter(request, raw_key, &response),
             _ => {}
+        }
+        let is_miss =
+            matches!(lookup, Some(Lookup::Missing(_) | Lookup::Stale | Lookup::OpenWrite))
+                || guarded.absent.denies(response.status)
+                    && guarded.set.is_some()
+                    && self.reason != Reason::Method;
+        if is_miss {
+            let blames = guarded.blames(request, raw_key, self.reason, causes);
+            guarded.counts.recent_misses().count_forward(blames.into_iter());
         }
         match fill {
             Some(fill) if lookup.is_some() && guarded.absent.is_absent_status(response.status) => {

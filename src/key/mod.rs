@@ -3,14 +3,21 @@
 mod changes;
 mod fold;
 mod plain;
+mod readings;
 mod shape;
 mod stored;
 
 pub use changes::Changes;
 pub use fold::{FoldBuffer, Match};
 pub use plain::{KeyTypes, PlainKey, Position, Syntax, is_canonical_integer};
+pub use readings::other_readings;
 pub use shape::Shape;
 pub use stored::StoredKey;
+
+/// The first segment of a key that has several, such as an owner or a scope.
+pub fn parent_of(key: &str) -> Option<&str> {
+    memchr::memchr(b'/', key.as_bytes()).map(|slash| &key[..slash])
+}
 
 /// Never stops early, and makes one vector of a short text, so that the compiler needs no loop.
 #[inline]

@@ -3,7 +3,7 @@
 use super::PlainKey;
 
 /// Keys of one shape are assumed to pass or fail validation together, length aside.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Shape(u64);
 
 const LOWER: u16 = 1;

@@ -143,7 +143,10 @@ impl KeyFilter {
             .with_history(keys, flags & TRUSTS_REMOVALS != 0);
         let (has_numbers, has_text) =
             ((flags & HAS_NUMBERS != 0).into(), (flags & HAS_TEXT != 0).into());
-        Ok((Self { filter, matching: *matching, has_numbers, has_text }, note_bytes))
+        Ok((
+            Self { filter, matching: *matching, has_numbers, has_text, parents: None.into() },
+            note_bytes,
+        ))
     }
 }
 

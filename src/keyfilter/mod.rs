@@ -18,10 +18,11 @@
 
 mod file;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::filter::{Filter, KeyHash};
-use crate::key::{FoldBuffer, KeyTypes, Match, StoredKey};
+use crate::filter::{Filter, KeyHash, Kind, Layout};
+use crate::key::{FoldBuffer, KeyTypes, Match, StoredKey, parent_of};
 pub use file::{FORMAT_VERSION, FileError};
 
 /// Any number of threads may read it while one thread writes it.
@@ -30,11 +31,19 @@ pub struct KeyFilter {
     pub matching: Match,
     has_numbers: AtomicBool,
     has_text: AtomicBool,
+    /// The parents of its keys, made when the first key has one. A file does not hold them.
+    parents: OnceLock<Option<Filter>>,
 }
 
 impl KeyFilter {
     pub fn new(filter: Filter, matching: Match) -> Self {
-        Self { filter, matching, has_numbers: false.into(), has_text: false.into() }
+        Self {
+            filter,
+            matching,
+            has_numbers: false.into(),
+            has_text: false.into(),
+            parents: OnceLock::new(),
+        }
     }
 
     pub fn insert(&self, key: StoredKey) {
@@ -52,7 +61,26 @@ impl KeyFilter {
         if !seen.load(Relaxed) {
             seen.store(true, Relaxed);
         }
+        if let Some(parent) = parent_of(key.text()) {
+            self.add_parent(parent);
+        }
         self.hash(key.text())
+    }
+
+    fn add_parent(&self, parent: &str) {
+        const RATE: f64 = 0.05;
+        let layout = || Layout::for_capacity(Kind::Bloom, self.filter.layout().capacity, RATE);
+        let parents = self.parents.get_or_init(|| Filter::new(layout(), self.filter.seeds()).ok());
+        let hash = self.hash(parent);
+        if let Some(parents) = parents.as_ref().filter(|parents| !parents.may_contain(hash)) {
+            parents.insert(&[hash]);
+        }
+    }
+
+    /// False means that no key with this first segment was inserted.
+    pub fn may_have_parent(&self, parent: &str) -> bool {
+        let has = |parents: &Filter| parents.may_contain(self.hash(parent));
+        self.parents.get().is_some_and(|parents| parents.as_ref().is_none_or(has))
     }
 
     pub fn hash(&self, key: &str) -> KeyHash {

@@ -9,6 +9,7 @@ use super::Settings;
 use super::history::History;
 use crate::clock::Moment;
 use crate::filter::{Filter, KeyHash, Layout, Seeds};
+use crate::key::Match;
 use crate::keyfilter::KeyFilter;
 use crate::source::{Numbers, Scan, Source};
 
@@ -52,6 +53,11 @@ impl Settings {
 
     /// Whether these settings could have built the filter.
     pub(super) fn allows(&self, keys: &KeyFilter) -> bool {
+        self.allows_under(keys, self.matching)
+    }
+
+    /// The same, for a source whose collation makes the `match` this one.
+    pub(super) fn allows_under(&self, keys: &KeyFilter, matching: Match) -> bool {
         let layout = keys.filter.layout();
         let wanted = Layout::for_capacity(
             self.kind,
@@ -60,7 +66,7 @@ impl Settings {
         )
         .within(self.max_memory);
         // Sizes can differ by rounding, in a filter that `max_memory` has cut down.
-        (keys.matching, layout.kind) == (self.matching, self.kind)
+        (keys.matching, layout.kind) == (matching, self.kind)
             && wanted.size_bytes().abs_diff(layout.size_bytes()) <= 128 + layout.size_bytes() / 1000
     }
 
@@ -82,10 +88,11 @@ pub(super) fn build(
         expected_keys == 0,
         if expected_keys == 0 { source.estimate_keys() } else { expected_keys },
     );
+    let matching = settings.matching.max(source.least_match()?);
     let attempt = |expected_keys| -> Result<Built> {
         let keys = Arc::new(KeyFilter::new(
             Filter::new(settings.layout(expected_keys), Seeds::random())?,
-            settings.matching,
+            matching,
         ));
         let Layout { capacity, .. } = keys.filter.layout();
         let could_grow =

@@ -219,7 +219,7 @@ impl Follower {
         let mut waiters = std::mem::take(&mut self.waiters);
         waiters.retain(|waiters| !waiters.reply.is_closed());
         let keys: Vec<&str> =
- waiters.iter().flat_map(|waiters| &waiters.keys).map(String::as_str).collect();
+            waiters.iter().flat_map(|waiters| &waiters.keys).map(String::as_str).collect();
         (self.polled_at, self.last_batch) = (Moment::now(), keys.len());
         let started = self.polled_at;
         self.shared.busy_since.set(started);

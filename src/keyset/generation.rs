@@ -10,6 +10,7 @@ use super::build::Built;
 use super::history::History;
 use super::{Lookup, Proof, Settings};
 use crate::clock::{AtomicMoment, Moment, Time};
+use crate::key::Match;
 use crate::keyfilter::KeyFilter;
 use crate::ledger::{Ledger, Scribe};
 use crate::source::{Cursor, Witness};
@@ -23,6 +24,8 @@ pub(super) struct Generation {
     /// By the calendar. For a saved filter, this was before the process began.
     pub scanned_on: SystemTime,
     origin: u64,
+    /// The set's own `match`. A collation can make that of its filter looser.
+    matching: Match,
     pub history: Option<History>,
     writes: Option<Writes>,
     /// Every key committed before this moment is in the filter.
@@ -108,6 +111,7 @@ impl Generation {
             scanned_at: started,
             scanned_on: started_on,
             origin: scan.origin,
+            matching: settings.matching,
             history,
             writes,
             current_at,
@@ -134,13 +138,24 @@ impl Generation {
         self.changed_at.get()
     }
 
+    fn filters(&self) -> impl Iterator<Item = &Arc<KeyFilter>> {
+        [&self.keys].into_iter().chain(self.retained.iter().flat_map(|old| &old.keys))
+    }
+
+    /// A key that was written through the proxy may have any parent.
+    pub fn may_have_parent(&self, parent: &str) -> bool {
+        self.writes.is_some() || self.filters().any(|keys| keys.may_have_parent(parent))
+    }
+
     pub fn test(&self, key: &str) -> Test {
-        let mut retained =
-            self.retained.iter().flat_map(|old| &old.keys).map(|keys| test(keys, key));
-        let test = match test(&self.keys, key) {
-            Test::No => retained.find(|test| *test != Test::No).unwrap_or(Test::No),
-            test => test,
-        };
+        let mut tests = self.filters().map(|keys| {
+            match keys.types().can_judge(key, keys.matching.min(self.matching)) {
+                false => Test::Ambiguous,
+                true if keys.may_contain(key) => Test::Maybe,
+                true => Test::No,
+            }
+        });
+        let test = tests.find(|test| *test != Test::No).unwrap_or(Test::No);
         match &self.writes {
             Some(writes) if test == Test::No => writes.test(key),
             _ => test,
@@ -153,7 +168,7 @@ impl Generation {
             Test::Maybe => Lookup::Maybe,
             Test::OpenWrite => Lookup::OpenWrite,
             Test::No if is_current && self.defect().is_none() => {
-                Lookup::Missing(Proof { scanned_at: self.scanned_at })
+                Lookup::Missing(Proof { scanned_at: self.scanned_at, matching: self.keys.matching })
             }
             Test::No => Lookup::Stale,
         }
@@ -194,13 +209,5 @@ impl Generation {
             self.current_at.advance(started);
         }
         unchanged
-    }
-}
-
-fn test(keys: &KeyFilter, key: &str) -> Test {
-    match keys.types().can_judge(key, keys.matching) {
-        false => Test::Ambiguous,
-        true if keys.may_contain(key) => Test::Maybe,
-        true => Test::No,
     }
 }

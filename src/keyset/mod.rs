@@ -26,7 +26,7 @@ use tokio::sync::oneshot;
 
 use crate::clock::{AtomicMoment, Moment};
 use crate::filter::Kind;
-use crate::key::{Changes, Match};
+use crate::key::{Changes, Match, other_readings};
 use crate::ledger::{Entry, Ledger, Redis, Scribe};
 use crate::source::Source;
 use crate::sync::ArcSwapOption;
@@ -110,6 +110,7 @@ pub enum Lookup {
 #[derive(Clone, Copy, Debug)]
 pub struct Proof {
     scanned_at: Moment,
+    matching: Match,
 }
 
 impl Proof {
@@ -120,7 +121,7 @@ impl Proof {
 
     #[cfg(test)]
     pub(crate) fn assumed() -> Self {
-        Self { scanned_at: Moment::NEVER }
+        Self { scanned_at: Moment::NEVER, matching: Match::Exact }
     }
 }
 
@@ -197,9 +198,25 @@ impl KeySet {
         self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await
     }
 
-    /// Says `Missing` only if the source lacked the key at some time after `moment`.
+    /// Says `Missing` only if the source lacked every likely reading of the key after `moment`.
     pub async fn lookup_as_of(&self, key: &str, moment: Moment) -> Lookup {
-        self.barrier(key, moment).await
+        let lookup = self.barrier(key, moment).await;
+        let Lookup::Missing(proof) = lookup else { return lookup };
+        let Some(readings) = other_readings(key, proof.matching) else { return Lookup::Ambiguous };
+        for reading in readings {
+            match Box::pin(self.barrier(&reading, moment)).await {
+                Lookup::Missing(_) => {}
+                // This is no false positive if the service then reads the key as it was sent.
+                Lookup::Maybe => return Lookup::Ambiguous,
+                doubt => return doubt,
+            }
+        }
+        lookup
+    }
+
+    /// False means that the set has no key with this first segment.
+    pub fn may_have_parent(&self, parent: &str) -> bool {
+        self.shared.current.load().as_ref().is_none_or(|current| current.may_have_parent(parent))
     }
 
     async fn barrier(&self, key: &str, moment: Moment) -> Lookup {
@@ -282,11 +299,7 @@ impl KeySet {
     }
 
     /// The result, unless it is a miss that a barrier could still confirm.
-    fn settle(
-        &self,
-        key: &str,
-        is_current: impl FnOnce(&Generation) -> bool,
-    ) -> Option<Lookup> {
+    fn settle(&self, key: &str, is_current: impl FnOnce(&Generation) -> bool) -> Option<Lookup> {
         let current = self.shared.current.load();
         let Some(generation) = current.as_deref() else { return Some(Lookup::NoFilter) };
         // In this order: the test must see every key that was added before the generation was

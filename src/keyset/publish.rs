@@ -44,7 +44,7 @@ pub(super) fn keep_published(shared: &Weak<Shared>) {
             .map(|generation| generation.keys.clone());
         if let (Some(keys), true) = (changed, Moment::now() >= due) {
             let started = Moment::now();
-            match without_panic(|| build(&shared, keys.filter.keys())) {
+            match without_panic(|| build(&shared, &keys)) {
                 Ok(publication) => {
                     shared.publication.store(Some(Arc::new(publication)));
                     published_at = started;
@@ -60,12 +60,10 @@ pub(super) fn keep_published(shared: &Weak<Shared>) {
     }
 }
 
-fn build(shared: &Shared, keys: u64) -> Result<Publication> {
-    let layout = Layout::for_capacity(Kind::Bloom, keys.max(100), RATE).within(MAX_BYTES);
-    let keys = Arc::new(KeyFilter::new(
-        Filter::new(layout, Seeds::distinct(SEEDS))?,
-        shared.settings.matching,
-    ));
+fn build(shared: &Shared, own: &KeyFilter) -> Result<Publication> {
+    let layout =
+        Layout::for_capacity(Kind::Bloom, own.filter.keys().max(100), RATE).within(MAX_BYTES);
+    let keys = Arc::new(KeyFilter::new(Filter::new(layout, Seeds::distinct(SEEDS))?, own.matching));
     scan_into(keys.clone(), &*shared.source, u64::MAX, |batch| keys.filter.insert(batch))?;
     let mut bytes = Vec::new();
     keys.write_to(&mut bytes, "")?;

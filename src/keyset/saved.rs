@@ -71,7 +71,8 @@ pub(super) fn resume(settings: &Settings, source: &dyn Source) -> Option<Built> 
     };
     let resume = || -> Result<Built> {
         ensure!(
-            saved_source == source.describe() && settings.allows(&keys),
+            saved_source == source.describe()
+                && settings.allows_under(&keys, settings.matching.max(source.least_match()?)),
             "the set's settings have changed"
         );
         let mut scan = source.resume(position)?;

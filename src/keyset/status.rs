@@ -168,6 +168,8 @@ impl SetStatus {
         let generation = shared.current.load_full();
         let history = generation.as_ref().and_then(|generation| generation.history.as_ref());
         let export = history.map(|history| ExportStatus::of(history, &shared.ledger.read()));
+        let matching =
+            generation.as_ref().map_or(settings.matching, |current| current.keys.matching);
         let filter = generation.map(|generation| {
             let filter = &generation.keys.filter;
             let (layout, keys, occupancy) = (filter.layout(), filter.keys(), filter.occupancy());
@@ -189,7 +191,7 @@ impl SetStatus {
         Self {
             name: settings.name.clone(),
             source: shared.source.describe(),
-            matching: settings.matching,
+            matching,
             state: match (&filter, &health.stale_because) {
                 (None, _) => State::Loading,
                 (Some(_), None)

@@ -1,10 +1,12 @@
 //! Requests and responses as both lanes of the proxy present them.
 
+mod coding;
 mod json;
 mod wire;
 
 use std::net::IpAddr;
 
+pub use coding::{Deflated, Gzip, accepts_coding};
 pub use httparse::Header;
 pub use json::Pointer;
 pub use wire::{Dialect, Wire};
@@ -53,6 +55,16 @@ impl<'a> Request<'a> {
             Some(mark) => (&self.target[..mark], Some(&self.target[mark + 1..])),
             None => (self.target, None),
         }
+    }
+
+    /// The authority and the rest of a target that is a whole URL.
+    pub fn absolute_form(&self) -> Option<(&'a str, String)> {
+        let (scheme, rest) = self.target.split_once("://")?;
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let slash = if rest.starts_with('/') { "" } else { "/" };
+        let host = authority.rsplit('@').next()?;
+        (scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https"))
+            .then(|| (host, format!("{slash}{rest}")))
     }
 
     /// The target that a `Location` header names.
@@ -138,7 +150,7 @@ pub fn has_connection_option(headers: &[Header], option: &str) -> bool {
 }
 
 /// Whether a `Connection` value says no more than whether to keep the connection.
-pub fn is_simple_connection(value: &[u8]) -> bool {
+fn is_simple_connection(value: &[u8]) -> bool {
     value.eq_ignore_ascii_case(b"keep-alive") || value.eq_ignore_ascii_case(b"close")
 }
 

@@ -31,6 +31,8 @@ pub struct Wire {
     /// Why the gate does what it does with the request, and whether a header says so.
     pub note: &'static str,
     pub shows_note: bool,
+    /// Room in which to put a body together, kept so that it is allocated once.
+    pub scratch: Vec<u8>,
     chunked: bool,
 }
 

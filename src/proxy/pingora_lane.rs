@@ -80,9 +80,10 @@ fn hide_target(head: &mut [u8]) -> Option<String> {
     let mut request = httparse::Request::new(&mut []);
     // With no room for headers this fails, but only after the request line.
     request.parse(head).ok();
-    let target =
-        request.version.and(request.path).filter(|target| target.starts_with('/'))?.to_owned();
-    let start = memchr::memchr(b'/', head)?;
+    let has_path =
+        |target: &&str| target.starts_with('/') || Request::get(target).absolute_form().is_some();
+    let target = request.version.and(request.path).filter(has_path)?.to_owned();
+    let start = memchr::memchr(b' ', head)? + 1;
     head[start..start + target.len()].fill(b'/');
     Some(target)
 }
@@ -132,7 +133,16 @@ impl SessionClient {
             name: str::from_utf8(name.as_slice()).expect("header names are ASCII"),
             value: value.as_bytes(),
         });
-        let headers = &*headers.collect::<Vec<_>>();
+        let mut headers: Vec<_> = headers.collect();
+        let mut target = target.unwrap_or_else(|| String::from_utf8_lossy(head.raw_path()).into());
+        // Routes, write rules, the cache and the service must all see the same target and host.
+        let sent = target.clone();
+        if let Some((host, rest)) = Request::get(&sent).absolute_form() {
+            headers.retain(|header| !header.name.eq_ignore_ascii_case("host"));
+            headers.insert(0, Header { name: "Host", value: host.as_bytes() });
+            target = rest;
+        }
+        let (headers, target) = (&*headers, &*target);
         let is_http11 = head.version == Version::HTTP_11;
         let upload = match head.headers.contains_key(TRANSFER_ENCODING) {
             true => Upload::Unsized,
@@ -142,7 +152,6 @@ impl SessionClient {
         self.outbox.wire.dialect = if is_http11 { Dialect::Http11 } else { Dialect::Http10 };
         self.outbox.wire.closing =
             !self.session.will_keepalive() || has_connection_option(headers, "close");
-        let target = &target.unwrap_or_else(|| String::from_utf8_lossy(head.raw_path()).into());
         let request = Request {
             method: head.method.as_str(),
             target,

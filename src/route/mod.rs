@@ -1,12 +1,13 @@
 //! Routes: which requests are lookups, of which key, and whether they are plain.
 
 mod body;
-mod headers;
+mod features;
+mod names;
 mod pattern;
-mod reserved;
 mod router;
 #[cfg(test)]
 mod tests;
+mod words;
 mod writes;
 
 use std::sync::LazyLock;
@@ -17,11 +18,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::key::{FoldBuffer, Match, PlainKey, Syntax};
-use crate::message::{Content, Request, is_simple_connection, list_items};
+use crate::message::{Content, Request, list_items};
 pub use body::BodyKey;
-pub use headers::{HeaderRules, Role};
+pub use features::{Feature, Features};
+pub use names::{Kind, NameRules, Role, Subject};
 pub use pattern::Pattern;
 pub use router::Router;
+pub use words::is_made_of_words;
 pub use writes::{Effect, Place, WriteRule, WriteRules, announced_keys};
 
 #[derive(
@@ -33,6 +36,8 @@ pub enum Mode {
     Enforce,
     /// Decides as usual, but forwards everything.
     Observe,
+    /// Observes until the set has proved complete, and then enforces.
+    Trial,
 }
 
 #[derive(Debug)]
@@ -46,8 +51,7 @@ pub struct Route {
     pub syntax: Syntax,
     pub except: Exceptions,
     /// Grows with what the service names in `Vary`.
-    pub headers: ArcSwap<HeaderRules>,
-    pub ignore_params: Vec<String>,
+    pub names: ArcSwap<NameRules>,
 }
 
 /// Keys that are always forwarded, in any spelling.
@@ -59,17 +63,8 @@ pub struct Exceptions {
 
 impl Exceptions {
     pub fn new(keys: &[String]) -> Self {
-        Self::of(keys.iter().map(String::as_str))
-    }
-
-    /// The given keys, and the words that services commonly use for sibling routes.
-    pub fn with_reserved_words(keys: &[String]) -> Self {
-        Self::of(keys.iter().map(String::as_str).chain(reserved::words()))
-    }
-
-    fn of<'a>(keys: impl Iterator<Item = &'a str>) -> Self {
         let folded: HashSet<Box<[u8]>> =
-            keys.map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect();
+            keys.iter().map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect();
         Self { longest: folded.iter().map(|key| key.len()).max().unwrap_or(0), folded }
     }
 
@@ -82,23 +77,20 @@ impl Exceptions {
 }
 
 /// Why a request is not plain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Oddity<'a> {
     Method,
     Key,
     Excepted,
-    Header(&'a str),
-    Param(&'a str),
+    /// It may turn the request into another one.
+    Feature(Feature<'a>),
 }
 
-/// A request of which we understand every part.
+/// A lookup of one key, which nothing in it can turn into another request.
 pub struct PlainRequest<'a> {
     pub request: &'a Request<'a>,
     pub key: PlainKey<'a>,
-    /// The role of each of the request's headers.
-    pub roles: SmallVec<[Role; 32]>,
-    /// The names and values of the parameters that the route ignores.
-    pub ignored_params: Vec<(&'a str, &'a str)>,
+    pub features: Features<'a>,
 }
 
 impl PlainRequest<'_> {
@@ -108,47 +100,23 @@ impl PlainRequest<'_> {
     }
 
     pub fn is_conditional(&self) -> bool {
-        self.roles.contains(&Role::Condition)
+        self.features.has_role(Role::Condition)
     }
 
-    /// `ignore_headers` vouches only for the absent answer; a found one may well depend on them.
-    pub fn is_shareable(&self) -> bool {
-        self.request.method != "POST" && !self.roles.contains(&Role::Ignored)
-    }
-
-    /// The method and the headers that select a response, one on each line.
-    pub fn variant(&self) -> Variant {
-        let mut variant = Variant::from_slice(self.request.method.as_bytes());
-        for (header, role) in self.request.headers.iter().zip(&self.roles) {
-            if *role == Role::Variant {
-                add_line(&mut variant, header.name, header.value);
-            } else if *role == Role::ClientAddress && header.name.eq_ignore_ascii_case("forwarded")
-            {
-                let pairs = header.value.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
-                let names_a_hop = |pair: &[u8]| {
-                    [&b"for="[..], b"by="]
-                        .iter()
-                        .any(|name| pair.to_ascii_lowercase().starts_with(name))
-                };
-                pairs
-                    .filter(|pair| !names_a_hop(pair))
-                    .for_each(|pair| add_line(&mut variant, header.name, pair));
+    /// The method and the headers that select a response, one on each line, in a fixed order.
+    pub fn variant(&self) -> SmallVec<[u8; 512]> {
+        let selecting = self.features.iter().filter(|feature| feature.role == Role::Negotiation);
+        let mut selecting: SmallVec<[&Feature; 8]> = selecting.collect();
+        selecting.sort_unstable_by_key(|feature| feature.id);
+        let mut variant = SmallVec::new();
+        for feature in selecting {
+            // No value can hold a line break, so distinct variants never read the same.
+            for part in [&feature.id.to_le_bytes(), &*feature.value, b"\n"] {
+                variant.extend_from_slice(part);
             }
         }
         variant
     }
-}
-
-pub type Variant = SmallVec<[u8; 512]>;
-
-/// No name or value can hold a line break, so distinct variants never read the same.
-pub fn add_line(variant: &mut Variant, name: &str, value: &[u8]) {
-    variant.push(b'\n');
-    let start = variant.len();
-    variant.extend_from_slice(name.as_bytes());
-    variant[start..].make_ascii_lowercase();
-    variant.push(b':');
-    variant.extend_from_slice(value);
 }
 
 impl Route {
@@ -161,7 +129,13 @@ impl Route {
         };
         request.method == "POST"
             && self.body_key.as_ref().is_some_and(has_only_key)
-            && self.ignored_params(request).is_ok()
+            && self.features(request).iter().all(|feature| {
+                feature.kind != Kind::Param || matches!(feature.role, Role::Inert | Role::Ignored)
+            })
+    }
+
+    pub fn features<'a>(&self, request: &Request<'a>) -> Features<'a> {
+        Features::of(request, &self.names.load(), |name| self.pattern.has_param(name))
     }
 
     /// Checks that the request is plain. `raw_key` is what the router found in it.
@@ -179,55 +153,30 @@ impl Route {
         if self.except.contains(&key.text) {
             return Err(Oddity::Excepted);
         }
-        let ignored_params = self.ignored_params(request)?;
-        let rules = self.headers.load();
-        let mut roles = SmallVec::new();
-        for header in request.headers {
-            roles.push(
-                match rules.role(header.name) {
-                    Some(Role::Connection) if !is_simple_connection(header.value) => None,
-                    Some(Role::BodyLength) if header.value != b"0" && self.body_key.is_none() => {
-                        None
-                    }
-                    role => role,
-                }
-                .ok_or(Oddity::Header(header.name))?,
-            );
+        let features = self.features(request);
+        match features.iter().find(|feature| feature.role == Role::Rewriting) {
+            Some(feature) => Err(Oddity::Feature(*feature)),
+            None => Ok(PlainRequest { request, key, features }),
         }
-        Ok(PlainRequest { request, key, roles, ignored_params })
     }
 
-    /// Makes the headers that a response names in `Vary` select variants. Says if any were new.
-    pub fn heed_vary(&self, content: &Content) -> bool {
-        let names = content.values("vary").flat_map(list_items).flat_map(str::from_utf8);
-        let rules = self.headers.load();
-        let new: Vec<&str> = names.filter(|name| rules.may_start_to_vary(name)).collect();
-        if !new.is_empty() {
-            self.headers.rcu(|rules| rules.varying_on(&new));
-        }
-        !new.is_empty()
+    /// Whether other clients may have the response to this request, and it theirs.
+    pub fn is_shareable(&self, plain: &PlainRequest) -> bool {
+        plain.request.method != "POST"
+            && plain.features.iter().all(|feature| match (feature.role, feature.kind) {
+                (Role::Inert, Kind::Cookie) => !self.names.load().varies_on(b"cookie"),
+                (Role::Inert | Role::Condition | Role::Negotiation, _) => true,
+                // A setting vouches only for the absent answer, but the target is in the cache's key.
+                (role, kind) => (role, kind) == (Role::Ignored, Kind::Param),
+            })
     }
 
-    fn ignored_params<'a>(
-        &self,
-        request: &Request<'a>,
-    ) -> Result<Vec<(&'a str, &'a str)>, Oddity<'a>> {
-        let mut ignored = Vec::new();
-        let mut own = SmallVec::<[&str; 4]>::new();
-        for (name, value) in request.params() {
-            if self.pattern.has_param(name) && !own.contains(&name) {
-                own.push(name);
-                continue;
+    /// Makes the headers that a response names in `Vary` select answers.
+    pub fn heed_vary(&self, content: &Content) {
+        for name in content.values("vary").flat_map(list_items) {
+            if self.names.load().is_news(name) {
+                self.names.rcu(|rules| rules.varying_on(name));
             }
-            let text = value.unwrap_or_default();
-            // Some services split on `;`, and would find another parameter inside this one.
-            if !self.ignore_params.iter().any(|listed| listed == name) || text.contains([';', '#'])
-            {
-                // A parameter without a value may itself be a secret.
-                return Err(Oddity::Param(if text.is_empty() { "(no value)" } else { name }));
-            }
-            ignored.push((name, text));
         }
-        Ok(ignored)
     }
 }

@@ -95,6 +95,9 @@ impl FromStr for Pattern {
             return Err(invalid("must contain {key} or {*key} once, and no other placeholder"));
         }
         let (path, query) = text.split_once('?').map_or((text, None), |(p, q)| (p, Some(q)));
+        if path.replace("{*key}", "").contains('*') {
+            return Err(invalid("has a *, which would only match itself; write the path out"));
+        }
         let (keyed, literals): (Vec<_>, Vec<_>) =
             query.into_iter().flat_map(split_params).partition(|param| param.1 == Some("{key}"));
         let in_path = |placeholder: &str, spans_segments: bool| {

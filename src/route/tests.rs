@@ -10,9 +10,8 @@ impl Route {
             pattern: pattern.parse().unwrap(),
             mode: Mode::Enforce,
             syntax: Syntax::Word,
-            except: Exceptions::with_reserved_words(&["Old-Name".into()]),
-            headers: ArcSwap::default(),
-            ignore_params: vec!["utm".into()],
+            except: Exceptions::new(&["Old-Name".into()]),
+            names: ArcSwap::default(),
         }
     }
 }
@@ -70,30 +69,71 @@ fn a_host_matches_in_any_case_and_on_any_port() {
 
 #[test]
 fn bad_patterns_are_refused() {
-    for bad in ["users/{key}", "/{id}", "/{key}/{key}", "/a?b=x{key}", "/é/{key}"] {
+    for bad in ["users/{key}", "/{id}", "/{key}/{key}", "/a?b=x{key}", "/é/{key}", "/v2/**/{key}"]
+    {
         assert!(bad.parse::<Pattern>().is_err(), "{bad}");
     }
 }
 
 #[test]
-fn anything_not_understood_makes_a_request_odd() {
+fn whatever_could_make_it_another_request_makes_a_request_odd() {
     let route = Route::example("/free?name={key}");
-    let check = |line: &str, headers: &[(&str, &str)], expected: Option<Oddity>| {
+    let check = |line: &str, headers: &[(&str, &str)], expected: &str| {
         with_request(line, headers, |request| {
-            let key = route.pattern.find_key(request).unwrap();
-            assert_eq!(route.screen(request, key).err(), expected, "{line} {headers:?}");
+            let oddity = match route.screen(request, route.pattern.find_key(request).unwrap()) {
+                Ok(_) => String::new(),
+                Err(Oddity::Feature(feature)) => feature.shown_name(),
+                Err(oddity) => format!("{oddity:?}"),
+            };
+            assert_eq!(oddity, expected, "{line} {headers:?}");
         });
     };
-    check("HEAD /free?utm=1&name=abc", &[("USER-AGENT", "x"), ("Content-Length", "0")], None);
-    check("POST /free?name=abc", &[], Some(Oddity::Method));
-    check("GET /free?name=a+b", &[], Some(Oddity::Key));
-    check("GET /free?name=ME", &[], Some(Oddity::Excepted));
-    check("GET /free?name=old_name", &[], Some(Oddity::Excepted));
-    check("GET /free?name=abc&name=def", &[], Some(Oddity::Param("name")));
-    check("GET /free?name=abc&utm=1;name=def", &[], Some(Oddity::Param("utm")));
-    check("GET /free?name=abc&token=1", &[], Some(Oddity::Param("token")));
-    check("GET /free?name=abc&s3cret", &[], Some(Oddity::Param("(no value)")));
-    for (name, value) in [("Cookie", "a"), ("Content-Length", "1"), ("Connection", "accept")] {
-        check("GET /free?name=abc", &[(name, value)], Some(Oddity::Header(name)));
+    check("HEAD /free?utm=1&name=abc", &[("USER-AGENT", "x"), ("Content-Length", "0")], "");
+    check(
+        "GET /free?name=abc",
+        &[("Connection", "Upgrade, HTTP2-Settings"), ("Upgrade", "h2c")],
+        "",
+    );
+    check("POST /free?name=abc", &[], "Method");
+    check("GET /free?name=a+b", &[], "Key");
+    check("GET /free?name=old_name", &[], "Excepted");
+    check("GET /free?name=abc&name=def", &[], "name");
+    check("GET /free?name=abc&utm_id=1;name=def", &[], "utm_id");
+    check("GET /free?name=abc&s3cret;name=def", &[], "s3cret;name");
+    check("GET /free?name=abc&s3cret;", &[], "(no value)");
+    check("GET /free?name=abc", &[("X", "1"); 250], "X");
+    for header in [
+        ("Content-Length", "1"),
+        ("Connection", "accept"),
+        ("Upgrade", "websocket"),
+        ("X-Original-URL", "/admin"),
+    ] {
+        check("GET /free?name=abc", &[header], header.0);
+    }
+}
+
+#[test]
+fn names_get_their_roles_from_the_lists_the_settings_and_vary() {
+    let mut rules = NameRules::default().varying_on(b"Referer").varying_on(b"X-Shop-Id");
+    for (kind, glob) in [(Kind::Header, "x-*-id"), (Kind::Header, "*host"), (Kind::Cookie, "ab_*")]
+    {
+        rules.assign(kind, glob, Role::Ignored).unwrap();
+    }
+    for (kind, name, role) in [
+        (Kind::Header, "Pacote-Req-Type", Role::Inert),
+        (Kind::Header, "npm-otp", Role::Credential),
+        (Kind::Header, "X-Api-Key", Role::Credential),
+        (Kind::Header, "X-Colour", Role::Unknown),
+        (Kind::Header, "referer", Role::Negotiation),
+        (Kind::Header, "X-Shop-Id", Role::Ignored),
+        (Kind::Header, "Host", Role::Negotiation),
+        (Kind::Cookie, "_ga_AB12", Role::Inert),
+        (Kind::Cookie, "ab_test", Role::Ignored),
+        (Kind::Cookie, "theme", Role::Credential),
+        (Kind::Param, "utm_source", Role::Inert),
+        (Kind::Param, "access_token", Role::Credential),
+        (Kind::Param, "p", Role::Selector),
+    ] {
+        assert_eq!(rules.meaning(kind, name.as_bytes()).role, role, "{name}");
     }
 }

@@ -1,14 +1,12 @@
 //! `writes:` rules: which requests create keys, and where those keys appear.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use percent_encoding::percent_decode_str;
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::Pattern;
-use crate::compression::decompressed;
 use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Pointer, Request, is_safe_method};
 
 const MAX_KEYS_PER_WRITE: usize = 10_000;
@@ -31,6 +29,8 @@ pub struct WriteRule {
     /// Without one, every method that is not safe.
     method: Option<String>,
     path: Regex,
+    /// Matches the [`simplified`] paths that a service may take for this one.
+    near_path: Regex,
     /// Nothing, if the request is harmless.
     place: Option<Place>,
 }
@@ -73,21 +73,33 @@ impl WriteRule {
             _ => {}
         }
         let pieces = Regex::new(r"\{\*\w*\}|\{\w+\}|\*\*?|[^{*]+|\{").expect("a valid pattern");
-        let pattern = pieces.find_iter(path).map(|piece| match piece.as_str() {
-            "{key}" => Cow::from("([^/]+)"),
-            "{*key}" => "(.+)".into(),
-            many if many == "**" || many.starts_with("{*") => ".*".into(),
-            one if one == "*" || one.ends_with('}') && one.starts_with('{') => "[^/]*".into(),
-            literal => regex::escape(literal).into(),
-        });
-        let path = Regex::new(&format!("^{}$", pattern.collect::<String>()))
-            .map_err(|error| error.to_string())?;
-        Ok(Self { method: method.map(str::to_ascii_uppercase), path, place })
+        let pattern = |path: &str| -> String {
+            let pieces = pieces.find_iter(path).map(|piece| match piece.as_str() {
+                "{key}" => Cow::from("([^/]+)"),
+                "{*key}" => "(.+)".into(),
+                many if many == "**" || many.starts_with("{*") => ".*".into(),
+                one if one == "*" || one.ends_with('}') && one.starts_with('{') => "[^/]*".into(),
+                literal => regex::escape(literal).into(),
+            });
+            pieces.collect()
+        };
+        let near_path = RegexBuilder::new(&format!(r"^{}(?:\.\w+)?$", pattern(&simplified(path))))
+            .case_insensitive(true)
+            .build();
+        Ok(Self {
+            method: method.map(str::to_ascii_uppercase),
+            path: Regex::new(&format!("^{}$", pattern(path))).map_err(|error| error.to_string())?,
+            near_path: near_path.map_err(|error| error.to_string())?,
+            place,
+        })
     }
 
-    fn matches(&self, method: &str, path: &str) -> bool {
-        self.method.as_ref().map_or(!is_safe_method(method), |own| own == method)
-            && self.path.is_match(path)
+    /// Frameworks answer HEAD by running the handler of GET.
+    fn takes_method(&self, method: &str) -> bool {
+        match self.method.as_deref() {
+            Some(own) => own == method || (own, method) == ("GET", "HEAD"),
+            None => !is_safe_method(method),
+        }
     }
 
     /// Nothing, if the request does not show its keys beyond doubt.
@@ -123,17 +135,30 @@ impl WriteRule {
 pub struct WriteRules(pub Vec<WriteRule>);
 
 impl WriteRules {
-    fn matching<'a>(&'a self, method: &str, path: &str) -> impl Iterator<Item = &'a WriteRule> {
-        // A service may resolve such a path to another route than it seems to name.
-        let decoded = percent_decode_str(path).decode_utf8_lossy();
+    /// The rules for the request, each with whether the path is surely the rule's own.
+    ///
+    /// A rule for a write also takes what a service may read as its path. A harmless one does not.
+    fn matching<'a>(&'a self, method: &str, path: &str) -> Vec<(&'a WriteRule, bool)> {
+        let mut rules = self.0.iter().filter(|rule| rule.takes_method(method)).peekable();
+        if rules.peek().is_none() {
+            return Vec::new();
+        }
+        let (decoded, simplified) =
+            (percent_decode_str(path).decode_utf8_lossy(), simplified(path));
         let is_direct = !decoded.contains([';', '\\', '#'])
             && !decoded.split('/').any(|segment| matches!(segment, "." | ".."));
-        self.0.iter().filter(move |rule| is_direct && rule.matches(method, path))
+        let rules = rules.map(|rule| (rule, is_direct && rule.path.is_match(path)));
+        rules
+            .filter(|(rule, is_exact)| {
+                *is_exact || rule.place.is_some() && rule.near_path.is_match(&simplified)
+            })
+            .collect()
     }
 
     pub fn is_harmless(&self, method: &str, path: &str) -> bool {
         self.matching(method, path)
-            .map(|rule| rule.place.is_none())
+            .iter()
+            .map(|(rule, _)| rule.place.is_none())
             .reduce(|a, b| a && b)
             .unwrap_or(is_safe_method(method))
     }
@@ -148,22 +173,23 @@ impl WriteRules {
         is_small && !self.is_harmless(method, path)
             || self
                 .matching(method, path)
-                .any(|rule| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
+                .iter()
+                .any(|(rule, _)| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
     }
 
     /// Rules that look in the request are alternatives: one of them must find a key.
     pub fn effect(&self, request: &Request) -> Effect<'_> {
         let (method, path) = (request.method, request.path_and_query().0);
-        if is_safe_method(method)
-            && self.0.iter().all(|rule| rule.method.as_deref() != Some(method))
-            || self.is_harmless(method, path)
-        {
+        if self.is_harmless(method, path) {
             return Effect::None;
         }
         let (mut keys, mut later) = (Vec::new(), Vec::new());
-        for (rule, place) in
-            self.matching(method, path).filter_map(|rule| Some((rule, rule.place.as_ref()?)))
-        {
+        for (rule, is_exact) in self.matching(method, path) {
+            let Some(place) = &rule.place else { continue };
+            // Such a path may as well be that of another write, which has no rule.
+            if !is_exact && (*place == Place::Path || !is_safe_method(method)) {
+                return Effect::Unknown;
+            }
             keys.extend(rule.keys_in(place, request).into_iter().flatten());
             later.extend(
                 matches!(place, Place::ResponseJson(_) | Place::Location(_)).then_some(place),
@@ -180,15 +206,7 @@ impl WriteRules {
 /// The keys that a response names in any of the places, if it names one.
 pub fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String>> {
     let keys_at = |place: &Place| match place {
-        Place::ResponseJson(pointer) => {
-            let mut body = Vec::new();
-            decompressed(&content.body[..])
-                .ok()?
-                .take(4 * MAX_STUDIED_BODY_BYTES as u64)
-                .read_to_end(&mut body)
-                .ok()?;
-            strings(&body, pointer)
-        }
+        Place::ResponseJson(pointer) => strings(&content.decoded_body().ok()?, pointer),
         Place::Location(pattern) => {
             let location = str::from_utf8(content.values("location").next()?).ok()?;
             let target = Request::get("/").resolve(location)?;
@@ -198,6 +216,20 @@ pub fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String
         _ => None,
     };
     with_readings(places.iter().filter_map(|place| keys_at(place)).flatten().collect())
+}
+
+/// The path without its escapes, `;` parameters, dot segments, and doubled or trailing slashes.
+fn simplified(path: &str) -> String {
+    let [decoded, ..] = decodings(path);
+    let mut segments = Vec::new();
+    for segment in decoded.split('#').next().unwrap_or_default().split(['/', '\\']) {
+        match segment.split(';').next().unwrap_or_default().trim() {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            segment => segments.push(segment),
+        }
+    }
+    format!("/{}", segments.join("/"))
 }
 
 fn decodings(raw: &str) -> [String; 3] {
@@ -276,6 +308,12 @@ mod tests {
             ("POST /users", "name=a+b&x=1;name=c", Some(&["a b", "c"])),
             ("PUT /red/users/%2561", "", Some(&["%2561", "%61", "a"])),
             ("GET /claim?name=ann&name=007", "", Some(&["007", "7", "ann"])),
+            ("HEAD /claim?name=ann", "", Some(&["ann"])),
+            ("GET /claim/?name=ann", "", Some(&["ann"])),
+            ("GET //%63LAIM.json;x?name=ann", "", Some(&["ann"])),
+            ("GET /a/../claim?name=ann", "", Some(&["ann"])),
+            ("GET /claims?name=ann", "", Some(&[])),
+            ("PUT /session/Users/ann/", "", None),
             ("GET /users", "", Some(&[])),
             ("DELETE /session/a/b", "", Some(&[])),
             ("POST /users", r#"{"user": {"name": ""}}"#, None),

@@ -5,6 +5,7 @@ mod site;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,7 +18,9 @@ use crate::proxy::{Acceptor, Address, Proxy, Workers};
 pub use handover::Sockets;
 use site::build_site;
 
-const SAVE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
+const SAVE_FINDINGS_EVERY: Duration = Duration::from_secs(1);
+const SAVE_ANSWERS_EVERY: Duration = Duration::from_secs(300);
 
 pub struct Server {
     pub proxy: Arc<Proxy>,
@@ -71,13 +74,14 @@ impl Server {
         info!(listen = %listen.join(","), admin = %self.admin, pid = std::process::id(), "listening");
         self.sockets.announce();
         let mut successor: Option<tokio::process::Child> = None;
+        let saver = tokio::spawn(keep_saving_routes(self.proxy.clone()));
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
                 _ = hangup.recv(), if file.is_some() => self.reload(file.unwrap_or(Path::new(""))).await,
                 _ = upgrade.recv(), if file.is_some() && successor.is_none() => {
-                    self.save().await;
+                    self.save(true).await;
                     successor = self.sockets.start_successor().inspect_err(|error| error!(%error, "cannot upgrade")).ok();
                 }
                 Some(status) = async { Some(successor.as_mut()?.wait().await) } => {
@@ -87,18 +91,21 @@ impl Server {
             }
         }
         info!("draining");
+        saver.abort();
         self.sockets.close();
         if successor.is_some() {
             self.admin_task.abort();
         }
         tokio::select! {
-            () = self.workers.drain() => self.save().await,
+            () = self.workers.drain() => self.save(successor.is_none()).await,
             _ = interrupt.recv() => {}
         }
         Ok(())
     }
 
     async fn reload(&mut self, file: &Path) {
+        // A route that has changed goes on from its files.
+        tokio::time::timeout(SAVE_TIMEOUT, save_routes(&self.proxy)).await.ok();
         let (file, old, proxy) = (file.to_owned(), self.config.clone(), self.proxy.clone());
         let reload = tokio::task::spawn_blocking(move || {
             let config = Config::load(&file)?;
@@ -124,10 +131,30 @@ impl Server {
         }
     }
 
-    /// A source that hangs does not hold up the exit.
-    async fn save(&self) {
+    /// A source that hangs does not hold up the exit. A successor owns the routes' files.
+    async fn save(&self, with_routes: bool) {
         let site = self.proxy.site();
-        let saves = futures_util::future::join_all(site.gate.sets().iter().map(|set| set.save()));
-        tokio::time::timeout(SAVE_TIMEOUT, saves).await.ok();
+        let sets = futures_util::future::join_all(site.gate.sets().iter().map(|set| set.save()));
+        let routes =
+            futures_util::future::OptionFuture::from(with_routes.then(|| save_routes(&self.proxy)));
+        tokio::time::timeout(SAVE_TIMEOUT, futures_util::future::join(sets, routes)).await.ok();
+    }
+}
+
+async fn save_routes(proxy: &Proxy) {
+    for route in proxy.site().gate.routes() {
+        route.save_all().await;
+    }
+}
+
+async fn keep_saving_routes(proxy: Arc<Proxy>) {
+    loop {
+        for _ in 0..SAVE_ANSWERS_EVERY.as_secs() / SAVE_FINDINGS_EVERY.as_secs() {
+            tokio::time::sleep(SAVE_FINDINGS_EVERY).await;
+            for route in proxy.site().gate.routes() {
+                route.save_findings().await;
+            }
+        }
+        save_routes(&proxy).await;
     }
 }

@@ -8,9 +8,9 @@ use tracing::warn;
 
 use crate::cache::{Cache, RouteCache};
 use crate::config::{Config, RouteConfig, SetConfig};
-use crate::gate::{Gate, GuardedRoute, WatchedSet};
+use crate::gate::{Gate, GuardedRoute, RouteFiles, WatchedSet};
 use crate::keyset::KeySet;
-use crate::proxy::{AccessLog, Site, Upstreams};
+use crate::proxy::{AccessLog, Origin, Site, Upstreams};
 use crate::source;
 
 type Previous<'a> = Option<(&'a Config, &'a Site)>;
@@ -61,7 +61,7 @@ pub fn build_site(config: &Config, previous: Previous) -> Result<Site> {
                 })
         });
         old.filter(|_| is_unchanged).cloned().map_or_else(
-            || new_route(route, set, &cache, old.is_some_and(|old| old.is_paused())),
+            || new_route(config, route, set, &cache, old.map(|old| old.is_paused())),
             Ok,
         )
     });
@@ -103,16 +103,22 @@ fn start_set(name: &str, set: &SetConfig, config: &Config) -> Result<Arc<KeySet>
 }
 
 fn new_route(
+    site: &Config,
     config: &RouteConfig,
     set: Option<&Arc<KeySet>>,
     cache: &Arc<Cache>,
-    is_paused: bool,
+    is_paused: Option<bool>,
 ) -> Result<Arc<GuardedRoute>> {
     let (route, absent) = config.build()?;
     let cache = config.cache_ttl().map(|ttl| {
         RouteCache::new(cache.clone(), ttl, set.map(|set| set.changes()).unwrap_or_default())
     });
-    let route = GuardedRoute::new(route, set.cloned(), cache, absent);
-    route.set_paused(is_paused);
+    let services: Vec<_> = site.upstream_settings().origins.iter().map(Origin::authority).collect();
+    let files = RouteFiles::new(
+        site.state_dir().join(&config.name),
+        format!("{} {}", config.subject(), services.join(" ")),
+    );
+    let route = GuardedRoute::new(route, set.cloned(), cache, absent, Some(files));
+    is_paused.into_iter().for_each(|is_paused| route.set_paused(is_paused));
     Ok(Arc::new(route))
 }

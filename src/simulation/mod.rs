@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEEDS=0..1000000` chooses the schedules.
 
+mod caller;
 mod database;
 #[cfg(feature = "model-check")]
 mod model_check;
@@ -39,9 +40,19 @@ fn no_schedule_gets_a_wrong_absent_and_each_ends_with_answers() {
     }
     println!("{totals:#?}");
     if end.parse::<u64>().unwrap() - first.parse::<u64>().unwrap() >= 1000 {
-        for event in
-            ["missing", "audit", "stale", "resume", "gap", "panic", "probe"]
-        {
+        for event in [
+            "missing",
+            "audit",
+            "retry",
+            "credential",
+            "refused_client",
+            "leased",
+            "stale",
+            "resume",
+            "gap",
+            "panic",
+            "probe",
+        ] {
             assert!(totals.get(event) > Some(&10), "too few of {event}");
         }
     }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::caller::Caller;
 use super::database::{Simulated, name};
 use super::world::with_world;
 use crate::absent;
@@ -12,7 +13,7 @@ use crate::decide::Outcome;
 use crate::gate::{Gate, GuardedRoute, Verdict};
 use crate::keyset::stepped::Stepped;
 use crate::keyset::{KeySet, Lookup, Settings};
-use crate::message::{Request, Response, Wire};
+use crate::message::{Header, Request, Wire};
 use crate::route::Route;
 use crate::turn::let_others_catch_up;
 
@@ -38,31 +39,38 @@ impl Process {
             Route::example("/{key}"),
             Some(set.clone()),
             Some(RouteCache::new(cache.clone(), None, set.changes())),
-            absent::Settings { absent_status: vec![404], written: None },
+            absent::Settings::default(),
+            None,
         );
         let gate = Gate::new(vec![set.clone()], vec![route.into()], vec![], cache, Some(previous));
         Self { set, gate: gate.into(), follower: follower.into(), requests: RefCell::default() }
     }
 
     /// A client's request, which arrives now. The service takes its time to look, and to answer.
-    pub fn request(&self, key: u32) {
+    pub fn request(&self, key: u32, caller: Caller) {
         let (gate, target) = (self.gate.clone(), format!("/{}", name(key)));
         let (arrived, commits) = with_world(|world| world.arrival());
         self.requests.borrow_mut().push(Box::pin(async move {
-            let request = Request { arrived, ..Request::get(&target) };
+            let headers =
+                caller.header().map(|(name, value)| Header { name, value: value.as_bytes() });
+            let request = Request { arrived, headers: headers.as_slice(), ..Request::get(&target) };
             let mut wire = Wire::default();
             let verdict = gate.begin(&request, &mut wire).await;
             with_world(|world| world.count(verdict.reason().label()));
             if verdict.reason().outcome() == Outcome::Absent {
                 with_world(|world| world.check_denial(key, commits));
+                with_world(|world| world.check_answer(caller, key, &wire.bytes));
             }
             let Verdict::Forward(mut ticket) = verdict else { return };
             let_others_catch_up().await;
             let found = with_world(|world| world.exists_since(key));
             let_others_catch_up().await;
-            let status = if found.is_some() { 200 } else { 404 };
-            ticket.see_head(&request, status, &[]);
-            ticket.finish(&request, Response::with_head(status, "", &[])).await;
+            let mut response = caller.absent_answer(key);
+            if found.is_some() && response.status == 404 {
+                response.status = 200;
+            }
+            ticket.see_head(&request, response.status, &[]);
+            ticket.finish(&request, response).await;
             // Only a key that was deleted meanwhile may make an audit cry wolf.
             if found.is_some() && with_world(|world| world.exists_since(key)) != found {
                 with_world(|world| world.count("found_and_deleted"));

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::caller::Caller;
 use super::database::{Bug, Database, Row, Simulated};
 use super::process::Process;
 use crate::clock::{Moment, virtual_time};
@@ -124,7 +125,7 @@ impl World {
                     self.end_process();
                     start();
                 }
-                1..4 => self.calmly(|| self.ask_for_missing_keys(9)),
+                1..4 => self.calmly(|| self.ask_for_missing_keys(12)),
                 _ => self.step(),
             }
         }
@@ -141,7 +142,7 @@ impl World {
         let key = latest.filter(|_| self.below(2) == 0).or_else(|| self.row()).unwrap().key.into();
         match self.below(100) {
             0..16 => self.write(),
-            16..26 => process.request(key),
+            16..26 => process.request(key, self.caller()),
             26..36 => process.lookup(key),
             // The second is a retry.
             36..38 if self.depth.get() == 0 => {
@@ -243,7 +244,7 @@ impl World {
     /// Sees a new request to its end, with all that are on their way.
     fn complete(&self, key: u32) {
         let process = self.process();
-        process.request(key);
+        process.request(key, self.caller());
         while !process.requests.borrow().is_empty() {
             virtual_time::advance(Duration::from_millis(1));
             self.turn_follower();
@@ -293,6 +294,22 @@ impl World {
         if self.exists_since(key).is_some_and(|since| since <= commits_at_arrival) {
             self.fail(format!("key {key} exists, and was denied"));
         }
+    }
+
+    /// A local answer is wrong unless the service would give the same to this very client.
+    pub fn check_answer(&self, caller: Caller, key: u32, sent: &[u8]) {
+        let own = caller.absent_answer(key);
+        if own.status != 404 || !own.content.is_some_and(|own| sent.ends_with(&own.body)) {
+            self.fail(format!("{caller:?} got {}", String::from_utf8_lossy(sent)));
+        }
+        if let Caller::Guest = caller {
+            self.count("leased");
+        }
+    }
+
+    /// Most are anonymous, so that an answer is learned within a schedule.
+    fn caller(&self) -> Caller {
+        if self.below(4) == 0 { self.one_of(Caller::ALL) } else { Caller::Anonymous }
     }
 
     pub fn fault(&self) -> Option<Fault> {

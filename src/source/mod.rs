@@ -15,7 +15,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::key::StoredKey;
+use crate::key::{Match, StoredKey};
 use crate::keyfilter::KeyFilter;
 pub use filter_file::FilterFile;
 pub use selection::{Column, Selection};
@@ -115,6 +115,11 @@ pub trait Source: Send + Sync {
 
     /// Reads every key. After an error, the keys read so far must not be used.
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan>;
+
+    /// The least that keys must be folded, as the source's own comparisons go that far.
+    fn least_match(&self) -> Result<Match> {
+        Ok(Match::Exact)
+    }
 
     /// A guess that is much cheaper than a scan, or 0.
     fn estimate_keys(&self) -> u64 {

@@ -18,16 +18,28 @@ use crate::key::{Match, StoredKey};
 const MAX_KEYS_PER_QUERY: usize = 256;
 const BINARY_CHARACTER_SET: u16 = 63;
 
+/// MariaDB 12 spells `read_only` as a word. An Aurora reader sets only `innodb_read_only`.
+const IS_READ_ONLY: &str = "(@@read_only NOT IN ('0', 'OFF') OR @@innodb_read_only)";
+/// Each makes a cluster's node apply all that the others have committed before it reads.
+const CLUSTER_SETTINGS: [(&str, &str); 2] = [
+    ("wsrep_on", "SET wsrep_sync_wait = 1, wsrep_dirty_reads = 0"),
+    ("group_replication_group_name", "SET group_replication_consistency = 'BEFORE'"),
+];
+
 pub struct Mysql {
     pub server: ServerUrl,
     pub key_queries: KeyQueries,
 }
 
 impl Mysql {
-    fn open(&self, mut sink: Option<&mut dyn FnMut(StoredKey)>) -> Result<Scan> {
-        let queries = self.key_queries.selection.queries(|column| {
+    fn queries(&self) -> Vec<String> {
+        self.key_queries.selection.queries(|column| {
             format!("SELECT {} FROM {}", quote(&column.name), quote(&column.table))
-        });
+        })
+    }
+
+    fn open(&self, mut sink: Option<&mut dyn FnMut(StoredKey)>) -> Result<Scan> {
+        let queries = self.queries();
         let mut session = Session::new()?;
         let (probe, numeric) = session.run(connect(&self.server), async |connection| {
             let mut numeric = Vec::new();
@@ -90,6 +102,16 @@ impl Source for Mysql {
         self.open(None).map(drop)
     }
 
+    fn least_match(&self) -> Result<Match> {
+        Session::new()?.run(connect(&self.server), async |connection| {
+            let mut least = Match::Exact;
+            for query in self.queries() {
+                least = least.max(match_of_collation(connection, &query).await?);
+            }
+            Ok(least)
+        })
+    }
+
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
         self.open(Some(sink))
     }
@@ -120,8 +142,29 @@ async fn connect(server: &ServerUrl) -> Result<Conn> {
             "the server is a replica, which lags behind commits; name the primary",
         ));
     }
-    refuse_replica(connection.query_first("SELECT @@read_only + 0").await? != Some(0))
+    for (variable, setting) in CLUSTER_SETTINGS {
+        let row: Option<(String, Option<String>)> =
+            connection.query_first(format!("SHOW VARIABLES LIKE '{variable}'")).await?;
+        if row.and_then(|(_, value)| value).is_some_and(|value| !matches!(&*value, "" | "OFF")) {
+            connection.query_drop(setting).await?;
+        }
+    }
+    refuse_replica(connection.query_first(format!("SELECT {IS_READ_ONLY}")).await? != Some(0))
         .map(|()| connection)
+}
+
+/// How far the collation of the query's keys folds them. Most also ignore trailing spaces.
+async fn match_of_collation(connection: &mut Conn, query: &str) -> Result<Match> {
+    let ask = format!("SELECT collation((SELECT * FROM ({query}\n) stored_keys LIMIT 0))");
+    let name: String = connection.query_first(ask).await?.unwrap_or_default();
+    Ok(match &*name {
+        _ if name.contains("_ai_") || name.ends_with("_ci") && !name.contains("_as_") => {
+            Match::Loose
+        }
+        _ if name.ends_with("_ci") => Match::CaseInsensitive,
+        _ if name == "binary" || name.contains("nopad") || name.contains("_0900_") => Match::Exact,
+        _ => Match::CaseInsensitive,
+    })
 }
 
 fn refuse_replica(is_read_only: bool) -> Result<()> {
@@ -189,10 +232,14 @@ async fn select(
 }
 
 async fn uses_index(connection: &mut Conn, select: &str) -> Result<bool> {
-    let steps: Vec<Row> =
-        connection.query(format!("EXPLAIN {}", select.replace("{key}", "'1'"))).await?;
+    let steps: Vec<Row> = connection
+        .query(format!("EXPLAIN FORMAT=TRADITIONAL {}", select.replace("{key}", "'1'")))
+        .await?;
+    let field =
+        |step: &Row, name| step.get::<Option<String>, _>(name).flatten().unwrap_or_default();
     Ok(!steps.iter().any(|step| {
-        matches!(step.get::<Option<String>, _>("type").flatten().as_deref(), Some("ALL" | "index"))
+        matches!(&*field(step, "type"), "ALL" | "index")
+            || field(step, "Extra").contains("skip scan")
     }))
 }
 
@@ -215,7 +262,7 @@ impl Cursor for MysqlCursor {
                 // Padded, so that a few prepared statements serve batches of every size.
                 let slots = keys.len().next_power_of_two();
                 let query = format!(
-                    "SELECT @@read_only + 0{}",
+                    "SELECT {IS_READ_ONLY}{}",
                     format!(", {}", exists.replace("{key}", "?")).repeat(slots)
                 );
                 let padded = keys.iter().cycle().take(slots);

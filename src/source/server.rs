@@ -12,6 +12,8 @@ use super::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a failover the name leads to another server, while the old one may keep our connection.
+const CONNECTION_LASTS: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(30);
 pub(super) const TLS_ADVICE: &str =
@@ -89,7 +91,8 @@ impl fmt::Display for ServerUrl {
 
 /// Runs an async driver from a thread that may block.
 pub(super) struct Session<C> {
-    connection: Option<C>,
+    /// With the moment at which it was opened.
+    connection: Option<(C, Instant)>,
     failed_at: Option<Instant>,
     runtime: Runtime,
 }
@@ -123,12 +126,14 @@ impl<C> Session<C> {
             return Err(Error::unavailable("waiting to reconnect to the database"));
         }
         let result = self.runtime.block_on(async {
-            let mut connection = match self.connection.take() {
-                Some(connection) => connection,
-                None => within(CONNECT_TIMEOUT, connect).await?,
+            let kept =
+                self.connection.take().filter(|(_, opened)| opened.elapsed() < CONNECTION_LASTS);
+            let (mut connection, opened) = match kept {
+                Some(kept) => kept,
+                None => (within(CONNECT_TIMEOUT, connect).await?, Instant::now()),
             };
             let value = work(&mut connection).await?;
-            self.connection = Some(connection);
+            self.connection = Some((connection, opened));
             Ok(value)
         });
         self.failed_at = result.is_err().then(Instant::now);

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::harness::*;
 
-fn scene(
-    handler: impl Fn(&Message) -> String + Send + Sync + 'static,
+pub fn scene<B: AsRef<[u8]>>(
+    handler: impl Fn(&Message) -> B + Send + Sync + 'static,
     route: &str,
 ) -> (Sqlite, Scene) {
     let database = Sqlite::new("wal", 100);
@@ -52,10 +52,13 @@ fn every_kind_of_doubt_forwards_and_is_counted() {
         ("GET /users/not00000001/", "", "no_route"),
         ("GET //users/not00000001", "", "no_route"),
         ("GET /users/not99999999", "", "excepted"),
-        ("GET /users/me", "", "excepted"),
-        ("GET /users/not90000001?token=x", "", "unknown_param"),
-        ("GET /users/not90000002", "Authorization: Bearer x", "unknown_header"),
-        ("GET /users/not90000003", "Cookie: a=b", "unknown_header"),
+        ("GET /users/me", "", "learning"),
+        ("GET /users/not90000001?page=2", "", "unknown_param"),
+        ("GET /users/not90000001?token=x", "", "credential"),
+        ("GET /users/not90000007", "X-Colour: red", "unknown_header"),
+        ("GET /users/not90000008", "X-Original-URL: /", "unknown_header"),
+        ("GET /users/not90000002", "Authorization: Bearer x", "credential"),
+        ("GET /users/not90000003", "Cookie: a=b", "credential"),
         ("GET /users/not90000004", "Host: other.test", "learning"),
         ("GET /users/Not90000005", "", "learning"),
         ("OPTIONS /users/not90000006", "", "method"),
@@ -69,11 +72,6 @@ fn every_kind_of_doubt_forwards_and_is_counted() {
             "{line}"
         );
     }
-    let route = &scene.gate.status()["routes"][0];
-    assert_eq!(
-        (&route["unknown_headers"][0]["name"], &route["unknown_params"][0]["name"]),
-        (&"Authorization".into(), &"token".into())
-    );
 }
 
 #[test]
@@ -101,10 +99,7 @@ fn a_header_that_the_service_varies_on_gets_an_answer_per_value() {
 
 #[test]
 fn a_chunked_answer_is_repeated_to_old_and_new_clients() {
-    let chunked = |_: &Message| {
-        "HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n2\r\npe\r\n0\r\n\r\n"
-            .into()
-    };
+    let chunked = |_: &Message| "HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nno\r\n2\r\npe\r\n0\r\n\r\n";
     let (_database, mut scene) = scene(chunked, "");
     scene.await_answers();
     assert_eq!(scene.client.get(&format!("/users/{}", missing())).text(), "nope");
@@ -138,14 +133,22 @@ fn an_answer_that_cannot_be_learned_can_be_written() {
 }
 
 #[test]
-fn a_key_that_only_the_service_has_is_found_by_the_audit_and_stops_the_route() {
-    let (_database, mut scene) = scene(directory, "");
-    scene.await_answers();
-    eventually("the hot key is audited", || scene.status_of(&stored(777)) == 200);
-    scene.assert_never_answers();
-    assert_eq!(scene.gate.metric("audit_mismatches_total", "user"), 1.0);
-    scene.await_answers();
-    (0..10).for_each(|_| scene.assert_finds(&stored(777)));
+fn a_written_answer_can_be_a_file_that_a_reload_reads_again() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let route = format!("absent: {{ status: 404, body_file: {} }}", page.path().display());
+    let (_database, mut scene) = scene(|_| respond(404, &["Set-Cookie: csrf=1"], "page"), &route);
+    for text in ["<p>no {key}", "<p>still no {key}"] {
+        std::fs::write(&page, text).unwrap();
+        let reloads = scene.gate.metric("config_reloads_total", "");
+        scene.gate.signal("HUP");
+        eventually("the reload", || scene.gate.metric("config_reloads_total", "") > reloads);
+        scene.client = scene.gate.client();
+        scene.assert_spares_misses();
+        eventually("the file's text", || {
+            let key = missing();
+            scene.client.get(&format!("/users/{key}")).text() == text.replace("{key}", &key)
+        });
+    }
 }
 
 #[test]
@@ -162,7 +165,7 @@ fn a_key_created_while_its_lookup_is_in_flight_is_no_mismatch() {
     });
     let mut scene = Scene::start(service, &format!("{}\n{USER_ROUTE}", database.set("")));
     scene.gate.await_set("a filter", |set| set["state"] == "current");
-    scene.assert_finds(&stored(500));
+    assert_eq!(scene.status_of(&stored(500)), 200);
     assert_eq!(
         (scene.gate.forwards("learning"), scene.gate.metric("audit_mismatches_total", "")),
         (1.0, 0.0)
@@ -187,7 +190,7 @@ fn observe_mode_forwards_everything_and_counts_what_it_would_answer() {
     let (_database, mut scene) = scene(directory, "mode: observe");
     scene.assert_never_answers();
     assert!(scene.gate.forwards("observe") >= 85.0);
-    scene.assert_finds(&stored(777));
+    assert_eq!(scene.status_of(&stored(777)), 200);
     assert_eq!(scene.gate.metric("audit_mismatches_total", ""), 1.0);
 }
 

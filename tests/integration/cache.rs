@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use crate::harness::*;
 
@@ -15,22 +14,29 @@ fn caching(
 ) -> Scene {
     let calls = AtomicUsize::new(0);
     let service = Service::start(move |request| handler(request, calls.fetch_add(1, Relaxed)));
-    Scene::start(service, &format!("routes: [{{ name: page, path: '/{{*key}}', {route} }}]"))
+    Scene::start(
+        service,
+        &format!("threads: 1\nroutes: [{{ name: page, path: '/{{*key}}', {route} }}]"),
+    )
 }
 
-/// Sends all the requests before it reads any response.
-fn at_once(scene: &Scene, requests: impl Iterator<Item = String>) -> Vec<Message> {
+/// Opens the latch only once the gate has read all the requests.
+fn at_once(scene: &Scene, latch: &Latch, requests: impl Iterator<Item = String>) -> Vec<Message> {
+    latch.set_open(false);
     let send = |request| {
         let mut client = scene.gate.client();
         client.write(format!("{request}\r\nHost: a\r\n\r\n"));
         client
     };
-    requests
-        .map(send)
-        .collect::<Vec<_>>()
-        .iter_mut()
-        .map(|client| client.read(false).unwrap())
-        .collect()
+    let mut clients: Vec<_> = requests.map(send).collect();
+    scene.gate.await_reading();
+    latch.set_open(true);
+    clients.iter_mut().map(|client| client.read(false).unwrap()).collect()
+}
+
+fn latches() -> (Latch, Latch) {
+    let latch = Latch::default();
+    (latch.clone(), latch)
 }
 
 #[test]
@@ -110,8 +116,9 @@ fn users_never_see_each_others_responses() {
         "ignore_headers: [Cookie, Authorization, X-API-Key]",
         "vary_headers: [Cookie, Authorization, X-API-Key]",
     ] {
-        let mut scene = caching(route, |request, _| {
-            std::thread::sleep(Duration::from_millis(20));
+        let (latch, held) = latches();
+        let mut scene = caching(route, move |request, _| {
+            held.wait();
             respond(
                 200,
                 &[FRESH],
@@ -125,6 +132,7 @@ fn users_never_see_each_others_responses() {
             let users = ["ann", "bob"].repeat(5);
             let responses = at_once(
                 &scene,
+                &latch,
                 users.iter().map(|user| format!("GET /me HTTP/1.1\r\n{name}: {user}")),
             );
             assert_eq!(responses.iter().map(Message::text).collect::<Vec<_>>(), users);
@@ -141,10 +149,11 @@ fn users_never_see_each_others_responses() {
 
 #[test]
 fn concurrent_requests_make_one_call_unless_its_response_cannot_be_shared() {
+    let (latch, held) = latches();
     let crowd = Arc::new(std::sync::Barrier::new(20));
     let scene = caching("", move |request, call| match request.target() {
         "/cold" => {
-            std::thread::sleep(Duration::from_millis(300));
+            held.wait();
             respond(200, &[FRESH], "shared")
         }
         "/gone" => respond(404, &[], ""),
@@ -153,13 +162,13 @@ fn concurrent_requests_make_one_call_unless_its_response_cannot_be_shared() {
         _ => respond(200, &[], "own"),
     });
     scene.gate.client().get("/gone");
-    let responses = at_once(&scene, (0..200).map(|_| "GET /cold HTTP/1.1".into()));
+    let responses = at_once(&scene, &latch, (0..200).map(|_| "GET /cold HTTP/1.1".into()));
     assert!(
         responses.iter().all(|response| response.text() == "shared")
             && scene.service.visits("/cold") == 1
     );
-    assert_eq!(at_once(&scene, (0..21).map(|_| "GET /own HTTP/1.1".into())).len(), 21);
-    assert_eq!(at_once(&scene, (0..20).map(|_| "GET /own HTTP/1.1".into())).len(), 20);
+    assert_eq!(at_once(&scene, &latch, (0..21).map(|_| "GET /own HTTP/1.1".into())).len(), 21);
+    assert_eq!(at_once(&scene, &latch, (0..20).map(|_| "GET /own HTTP/1.1".into())).len(), 20);
 }
 
 #[test]
@@ -222,9 +231,10 @@ fn stale_responses_cover_refreshes_and_failures_if_the_service_allows() {
 
 #[test]
 fn a_write_voids_its_target_and_its_location_even_in_flight() {
-    let mut scene = caching("", |request, call| match request.method() {
+    let (latch, held) = latches();
+    let mut scene = caching("", move |request, call| match request.method() {
         "GET" if request.target() == "/slow" && call < 8 => {
-            std::thread::sleep(Duration::from_millis(300));
+            held.wait();
             respond(200, &[FRESH], "old")
         }
         "GET" => respond(200, &[FRESH], &call.to_string()),
@@ -243,6 +253,7 @@ fn a_write_voids_its_target_and_its_location_even_in_flight() {
     reader.write("GET /slow HTTP/1.1\r\nHost: api.test\r\n\r\n");
     eventually("the read is in flight", || scene.service.has_seen("/slow"));
     scene.client.send("PUT /slow", &[], "new");
+    latch.set_open(true);
     assert_eq!(reader.read(false).unwrap().text(), "old");
     assert_eq!(scene.client.get("/slow").text(), "8");
 }
@@ -277,14 +288,14 @@ fn a_key_that_the_source_reports_as_changed_leaves_the_cache() {
 
 #[test]
 fn a_waiting_request_heeds_the_vary_of_the_response_that_it_waited_for() {
-    let mut scene = caching("", |request, _| {
-        std::thread::sleep(Duration::from_millis(200));
+    let (latch, held) = latches();
+    let scene = caching("", move |request, _| {
+        held.wait();
         respond(200, &[FRESH, "Vary: X-Real-IP"], request.header("x-real-ip").unwrap_or("nobody"))
     });
-    let mut first = scene.gate.client();
-    first.write("GET /a HTTP/1.1\r\nHost: api.test\r\n\r\n");
-    eventually("the first is in flight", || scene.service.has_seen("/a"));
-    assert_eq!(scene.client.send("GET /a", &["X-Real-IP: 203.0.113.7"], "").text(), "203.0.113.7");
+    let requests = ["GET /a HTTP/1.1", "GET /a HTTP/1.1\r\nX-Real-IP: 203.0.113.7"];
+    let responses = at_once(&scene, &latch, requests.into_iter().map(Into::into));
+    assert_eq!(responses.iter().map(Message::text).collect::<Vec<_>>(), ["nobody", "203.0.113.7"]);
 }
 
 #[test]
@@ -304,4 +315,32 @@ fn a_large_stored_body_arrives_whole_and_in_order_over_every_version() {
         assert!(run(std::process::Command::new("curl").args(arguments)) == body("/a"));
     }
     assert_eq!(scene.service.requests(), 2);
+}
+#[test]
+fn header_order_and_inert_cookies_do_not_stop_a_hit_unless_vary_names_them() {
+    for (vary, visits) in [("Vary: Accept", 1), ("Vary: Cookie", 3)] {
+        let mut scene = caching("", move |_, _| respond(200, &[FRESH, vary], "page"));
+        for headers in [
+            ["Accept: a", "Origin: b", "Cookie: _ga=1"],
+            ["Origin: b", "Accept: a", "Cookie: _ga=2; _fbp=3"],
+            ["Origin: b", "Accept: a", "Via: 1"],
+        ] {
+            scene.client.send("GET /a", &headers, "");
+        }
+        assert_eq!(scene.service.requests(), visits);
+    }
+}
+
+#[test]
+fn a_write_to_a_whole_url_voids_its_entry() {
+    let mut scene = caching("", |request, call| {
+        respond(200, &[FRESH], &format!("{call} {}", request.header("host").unwrap()))
+    });
+    assert_eq!([(); 2].map(|()| scene.client.get("/a").body), [b"0 api.test"; 2]);
+    assert_eq!(
+        scene.client.send("DELETE HTTP://api.test/a", &["Host: other.test"], "").text(),
+        "1 api.test"
+    );
+    assert_eq!(scene.service.last_request().target(), "/a");
+    assert_eq!(scene.client.get("/a").text(), "2 api.test");
 }

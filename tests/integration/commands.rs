@@ -62,7 +62,15 @@ fn init_finds_the_tightest_match_and_check_catches_a_tighter_one() {
             json!({ "match": matching, "absent_status": 410, "except": ["top"] })
         );
         assert!(shell(folder, &format!("$B {init}")).1.contains("exists"));
-        assert!(succeed(folder, "$B check").contains("the absent answer can be learned"));
+        assert!(succeed(folder, "cat bloomgate.yaml").contains("mode: trial"));
+        assert!(
+            succeed(folder, &format!("$B {init} --enforce -o now.yaml; cat now.yaml"))
+                .contains("mode: enforce")
+        );
+        assert_eq!(
+            succeed(folder, "$B check").matches("the absent answer can be learned").count(),
+            2
+        );
 
         let (is_safe, said) =
             shell(folder, "sed -i 's/match: .*/match: exact/' bloomgate.yaml; $B check");
@@ -75,6 +83,49 @@ fn init_finds_the_tightest_match_and_check_catches_a_tighter_one() {
         assert!(
             !shell(folder, "$B check").0 && json_of(folder, "check --offline")[0]["level"] == "ok"
         );
+    }
+}
+
+#[test]
+fn check_asks_as_a_browser_too_and_fails_a_private_route_that_ignores_credentials() {
+    let (database, folder) = (Sqlite::new("wal", 100), tempfile::tempdir().unwrap());
+    let check = |service: &Service, route: &str| {
+        let routes = USER_ROUTE.replace("set: users", &format!("set: users, {route}"));
+        Gate::write_config(
+            folder.path(),
+            &format!("upstream: http://{}\n{}\n{routes}", service.address, database.set("")),
+        );
+        shell(folder.path(), "$B check")
+    };
+    let with_session = Service::start(|request| {
+        match request.header("accept-encoding").is_some_and(|codings| codings.contains("br")) {
+            true => respond(404, &["Set-Cookie: session=1"], ""),
+            false
+                if request.target().len() == "/users/yes00000001".len()
+                    && request.target().contains("yes0") =>
+            {
+                directory(request)
+            }
+            false => respond(404, &[], ""),
+        }
+    });
+    let (is_safe, said) = check(&with_session, "ignore_headers: Authorization");
+    for part in [
+        "can be learned for a tool",
+        "for a browser: the absent answer sets a cookie",
+        "body_file",
+        "ignores a credential",
+    ] {
+        assert!(is_safe && said.contains(part), "{part}: {said}");
+    }
+    let private = Service::start(|_| respond(401, &[], ""));
+    for (route, is_safe) in [
+        ("ignore_headers: 'auth*'", false),
+        ("ignore_cookies: sid", false),
+        ("trust_credentials_for: 1m", true),
+    ] {
+        let (passed, said) = check(&private, route);
+        assert_eq!((passed, said.contains("ignores a credential")), (is_safe, !is_safe), "{said}");
     }
 }
 
@@ -95,7 +146,7 @@ fn explain_asks_the_running_gate_or_else_a_new_one() {
         ("/users/not99999999", "missing"),
         ("http://other.test/users/not99999999", "learning"),
         ("/users/yes00000001", "maybe"),
-        ("/users/not99999999 -H 'Cookie: a=1'", "unknown_header"),
+        ("/users/not99999999 -H 'Cookie: a=1'", "credential"),
         ("/users/ann -X post", "method"),
         ("/elsewhere", "no_route"),
     ] {

@@ -220,17 +220,20 @@ fn a_set_that_outgrows_its_filter_resizes_unless_told_not_to() {
 
 /// `serve` trusts only a log whose definition it knows, so an installed one must stay known.
 #[test]
-fn version_1_of_the_change_logs_is_pinned() {
-    for (source, fixture) in [
-        ("sqlite: app.db", include_str!("../fixtures/changelog.sqlite.v1.sql")),
-        (
-            "postgres: 'postgres:///app?host=/nonexistent'",
-            include_str!("../fixtures/changelog.postgres.v1.sql"),
-        ),
-    ] {
-        let sets = format!(
-            "sets: {{ users: {{ source: {{ {source}, table: users, column: name }}, freshness: live }} }}"
+fn version_1_of_the_change_logs_is_still_followed() {
+    let databases: [(&dyn Database, _); 2] = [
+        (&Sqlite::new("wal", 10), include_str!("../fixtures/changelog.sqlite.v1.sql")),
+        (&Postgres::new(10), include_str!("../fixtures/changelog.postgres.v1.sql")),
+    ];
+    for (database, fixture) in databases {
+        database.execute(fixture);
+        let mut scene = Scene::over(database, "");
+        database.insert(&stored(500));
+        scene.assert_finds(&stored(500));
+        scene.assert_spares_misses();
+        assert_eq!(
+            (following(&scene), scene.gate.set_status()["scans"].take()),
+            ("change_log".into(), 1.into())
         );
-        assert_eq!(changelog("print", &sets), fixture);
     }
 }

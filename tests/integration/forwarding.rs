@@ -63,7 +63,7 @@ fn headers_for_one_hop_go_no_further() {
     );
     let names =
         |message: Message| message.headers.into_iter().map(|header| header.0).collect::<Vec<_>>();
-    assert_eq!(names(response), ["Content-Length"]);
+    assert_eq!(names(response), ["Content-Length", "X-Bloomgate"]);
     assert_eq!(names(scene.service.last_request()), ["Host", "Content-Length"]);
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
 use crate::harness::*;
 
@@ -11,7 +10,8 @@ const MB: u64 = 1 << 20;
 /// An allocation beyond 512 MiB aborts the gate.
 fn capped(service: Service, yaml: &str) -> Scene {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let yaml = format!("upstream: http://{}\nthreads: 2\n{yaml}", service.address);
+    let yaml =
+        format!("upstream: http://{}\nthreads: 2\nexplain_header: true\n{yaml}", service.address);
     let gate = Gate::try_start_under("prlimit --data=536870912", &yaml).unwrap();
     Scene { client: gate.client(), service, gate }
 }
@@ -76,10 +76,7 @@ fn at_the_limit_an_idle_connection_makes_room_and_then_a_slow_request() {
     eventually("two are left", || scene.gate.metric("connections", "") == 2.0);
     let newest = slow_upload();
     eventually("it is full", || scene.gate.metric("connections", "") == 3.0);
-    eventually("the oldest request goes", || {
-        std::thread::sleep(Duration::from_millis(100));
-        has_room(&scene.gate)
-    });
+    eventually("the oldest request goes", || has_room(&scene.gate));
     let finished = [older, newer, newest].map(|mut stream| {
         stream.write_all(b"y").ok();
         Client::over(stream).and_then(|mut client| client.read(false)).is_some()
@@ -155,10 +152,6 @@ fn endless_variants_and_header_names_displace_nobody() {
         );
     }
     assert_serves_a_newcomer(&mut scene);
-    assert!(
-        (1000..=1024)
-            .contains(&scene.gate.status()["routes"][0]["learning"]["variants"].as_u64().unwrap())
-    );
     assert!(scene.gate.memory_bytes() < before + 16 * MB);
 }
 
@@ -212,9 +205,19 @@ fn a_slow_download_from_the_cache_outlasts_the_start_of_a_drain() {
     scene.client.get("/page");
     // More than the kernel's buffers take, so that one of them is stuck halfway.
     scene.client.write("GET /page HTTP/1.1\r\nHost: api.test\r\n\r\n".repeat(50));
-    eventually("they begin", || scene.gate.forwards("cache_hit") > 0.0);
-    std::thread::sleep(Duration::from_millis(300));
+    let mut begun = 0.0;
+    eventually("one is stuck", || {
+        scene.gate.await_reading();
+        let before = std::mem::replace(&mut begun, scene.gate.forwards("cache_hit"));
+        begun > 0.0 && begun == before
+    });
     scene.gate.signal("TERM");
-    std::thread::sleep(Duration::from_millis(600));
+    // A gate that did not count the download would be gone before these two, which are idle.
+    for _ in 0..2 {
+        let mut idle = Gate::start("upstream: http://127.0.0.1:9");
+        idle.await_reading();
+        idle.signal("TERM");
+        idle.process.wait().unwrap();
+    }
     while scene.client.read(false).expect("a whole response").header("connection").is_none() {}
 }

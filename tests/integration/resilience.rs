@@ -165,12 +165,10 @@ fn the_access_log_keeps_text_as_text_and_never_blocks() {
         r#""/\"yes\\" 404 "forwarded" "no_route""#
     );
 
-    // A pipe that nobody reads is full after 64 KiB.
+    // A pipe that nobody reads is full after 64 KiB, and the queue before it after 16,384 lines.
     let pipe = scene.gate.folder().join("pipe");
     run(std::process::Command::new("mkfifo").arg(&pipe));
     let _held_open = std::fs::OpenOptions::new().read(true).write(true).open(&pipe).unwrap();
     scene.gate.reload(&format!("upstream: http://{}\naccess_log: pipe", scene.service.address));
-    (0..500).for_each(|_| {
-        assert_eq!(scene.client.get(&format!("/yes{}", "x".repeat(900))).status(), 200)
-    });
+    (0..20_000).for_each(|_| assert_eq!(scene.client.get("/yes").status(), 200));
 }

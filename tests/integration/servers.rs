@@ -228,7 +228,7 @@ fn integer_uuid_and_caseless_keys_are_probed() {
 fn mariadb_restarts_and_replicas_are_noticed() {
     let mut database = Mariadb::new(10);
     let mut scene = Scene::over(&database, "match: case_insensitive");
-    database.restart();
+    database.restart("");
     database.insert("YES00000500");
     scene.await_answers();
     scene.assert_finds(&stored(500));
@@ -278,5 +278,100 @@ fn tls_is_verified_and_no_password_is_shown() {
         ] {
             assert!(!text.contains("s3cret"), "{text}");
         }
+    }
+}
+
+#[test]
+fn a_postgres_query_that_hides_its_clock_is_refused() {
+    let database = Postgres::new(10);
+    database.execute(
+        "ALTER TABLE users ADD at timestamptz DEFAULT '2020-01-01', ADD state text DEFAULT 'now';
+         CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE plpgsql AS 'BEGIN RETURN now(); END';
+         CREATE FUNCTION is_due(at timestamptz) RETURNS bool LANGUAGE plpgsql STABLE AS 'BEGIN RETURN at <= clock(); END';
+         CREATE FUNCTION mislabelled() RETURNS timestamptz LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN now(); END';
+         CREATE FUNCTION tidy(name text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN trim(name); END';
+         CREATE VIEW due AS SELECT name FROM users WHERE is_due(at)",
+    );
+    let with = |query: &str| {
+        format!(
+            "{}\n{USER_ROUTE}",
+            database.set("").replace("table: users, column: name", &format!("query: \"{query}\""))
+        )
+    };
+    for condition in [
+        "at <= 'now'",
+        "at::date <= 'Today'",
+        "at <= 'now'::text::timestamptz",
+        "age(at) > '0 days'",
+        "at <= clock()",
+        "at <= mislabelled()",
+        "name IN (TABLE due)",
+    ] {
+        let yaml = with(&format!("SELECT name FROM users WHERE {condition}"));
+        let said = Gate::try_start(&format!("upstream: http://127.0.0.1:9\n{yaml}"))
+            .err()
+            .expect(condition);
+        assert!(said.contains("without any change to the database"), "{said}");
+    }
+    let mut scene = Scene::start(
+        Service::start(directory),
+        &with("SELECT tidy(name) FROM users WHERE state = 'now'"),
+    );
+    scene.assert_spares_misses();
+    scene.assert_finds(&stored(1));
+}
+
+#[test]
+fn the_postgres_log_leaves_the_owners_dump_working() {
+    let database = Postgres::new(10);
+    database.execute("CREATE ROLE app LOGIN PASSWORD 's3cret'; ALTER TABLE users OWNER TO app; ALTER TABLE visits OWNER TO app");
+    database.changelog("install");
+    assert!(
+        run(&mut database.daemon.command("pg_dump postgres://app:s3cret@localhost:$PORT/postgres"))
+            .contains(&stored(9))
+    );
+    Scene::over(&database, "").assert_spares_misses();
+}
+
+#[test]
+fn no_probe_reads_a_whole_postgres_index() {
+    let database = Postgres::new(0);
+    database.execute("DROP TABLE users; CREATE TABLE users (team int, name text, active bool); CREATE INDEX ON users (team, name); CREATE INDEX ON users (active)");
+    for (condition, method) in [
+        ("name = {key}", "rescan"),
+        ("active = true AND lower(name) = {key}", "rescan"),
+        ("team = 1 AND name = {key}", "probe"),
+    ] {
+        let set = database
+            .set("")
+            .replace("name }", &format!("name, probe: 'SELECT FROM users WHERE {condition}' }}"));
+        let mut scene = Scene::start(Service::start(directory), &format!("{set}\n{USER_ROUTE}"));
+        scene.assert_spares_misses();
+        let tracking = scene.gate.set_status()["tracking"].take();
+        assert_eq!(
+            (&tracking["method"], tracking["advice"].is_string()),
+            (&method.into(), method == "rescan"),
+            "{condition}"
+        );
+    }
+}
+
+#[test]
+fn a_columns_collation_sets_the_least_folding() {
+    let (sqlite, postgres, mariadb) = (Sqlite::new("wal", 0), Postgres::new(0), Mariadb::new(0));
+    postgres.execute("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)");
+    let cases: [(&dyn Database, _, _, _); 3] = [
+        (&sqlite, "nocase", "YES00000001", "exact"),
+        (&postgres, "blind", "Yés00000001", "exact"),
+        (&mariadb, "utf8mb4_unicode_520_ci", "Yés00000001", "case_insensitive"),
+    ];
+    for (database, collation, key, matching) in cases {
+        database.execute(&format!(
+            "DROP TABLE users; CREATE TABLE users (name varchar(50) COLLATE {collation} UNIQUE)"
+        ));
+        database.insert(key);
+        let mut scene = Scene::over(database, &format!("match: {matching}, max_staleness: 1h"));
+        scene.assert_finds(&stored(1));
+        scene.assert_spares_misses();
     }
 }

@@ -12,6 +12,7 @@ const WRITES: &str = "writes: [
     { method: POST, path: '/claim?name={key}' },
     { method: POST, path: /guests, key: { response_json: /name } },
     { method: POST, path: /visitors, key: { location: '/users/{key}' } },
+    { method: GET, path: '/reserve?name={key}' },
     { path: /sessions/**, harmless: true } ]";
 
 fn new_key() -> String {
@@ -160,6 +161,29 @@ fn no_miss_is_answered_while_the_service_is_choosing_a_key_even_if_the_client_le
     release.send(()).unwrap();
     scene.await_answers();
     scene.assert_finds("yes55555555");
+}
+
+#[test]
+fn a_near_miss_of_a_write_rule_is_the_write_or_an_unknown_one() {
+    let export = Sqlite::new("delete", 10);
+    let mut scene = replica(&export, "", "");
+    scene.await_answers();
+    for start in [
+        "HEAD /reserve",
+        "GET /reserve/",
+        "GET /%72eserve",
+        "GET /Reserve",
+        "GET http://api.test/reserve",
+    ] {
+        let key = new_key();
+        scene.client.send(&format!("{start}?name={key}"), &[], "");
+        scene.assert_finds(&key);
+        scene.assert_spares_misses();
+    }
+    let key = new_key();
+    scene.client.send(&format!("PUT /Users/{key}/"), &[], "");
+    scene.assert_finds(&key);
+    scene.assert_never_answers();
 }
 
 #[test]

@@ -217,5 +217,30 @@ fn every_way_to_write_a_key_reaches_the_log() {
         scene.assert_finds(&stored(100 + number));
         scene.await_answers();
     }
-    assert!(scene.gate.set_status()["tracking"]["change_log_fault"].to_string().contains("RAISE"));
+    assert!(scene.gate.set_status()["tracking"]["change_log_fault"].to_string().contains("quiet"));
+}
+
+#[test]
+fn a_row_that_stays_when_another_trigger_fails_is_found() {
+    for body in ["INSERT INTO seen VALUES (1)", "INSERT INTO visits VALUES (1)"] {
+        let database = Sqlite::new("wal", 10);
+        database.changelog("install");
+        database.execute(&format!(
+            "CREATE TABLE seen (n UNIQUE); INSERT INTO seen VALUES (1);
+             CREATE TRIGGER nested AFTER INSERT ON visits BEGIN SELECT RAISE(FAIL, 'no'); END;
+             CREATE TRIGGER later AFTER INSERT ON users BEGIN {body}; END"
+        ));
+        let mut scene = Scene::over(&database, "");
+        for (number, method) in [(100, "rescan"), (101, "change_log")] {
+            eventually(method, || {
+                scene.denies(&missing()) && scene.gate.set_status()["tracking"]["method"] == method
+            });
+            let insert = format!("INSERT OR FAIL INTO users (name) VALUES ('{}')", stored(number));
+            assert!(database.connection.execute_batch(&insert).is_err());
+            scene.assert_finds(&stored(number));
+            scene.assert_spares_misses();
+            // This makes the log's triggers the newest, which run first.
+            database.changelog("install");
+        }
+    }
 }

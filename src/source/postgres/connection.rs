@@ -18,15 +18,17 @@ const SETTINGS: &str = "-c row_security=off -c lock_timeout=2s -c statement_time
 const POOLER: &str = "a pooler is in the way; connect to PostgreSQL itself";
 
 /// A crash can lose commits whose transaction ids are then used again. It resets the statistics.
+/// A clone of the database has the same catalog, but another row in `pg_database`.
 const SERVER_STATE: &str = "
     SELECT pg_is_in_recovery(),
            concat(extract(epoch FROM pg_postmaster_start_time()), ' ',
-                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver)),
+                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver), ' ',
+                  (SELECT concat(oid, ':', xmin) FROM pg_database WHERE datname = current_database())),
            current_setting('row_security') = 'off'";
 
 pub struct Connection {
     pub client: Client,
-    /// Differs after any restart of the server.
+    /// Differs for another server or database, and after any restart.
     pub epoch: String,
     statements: HashMap<String, Statement>,
 }

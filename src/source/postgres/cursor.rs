@@ -109,7 +109,9 @@ impl Following {
         apply: &mut dyn FnMut(Change),
     ) -> Result<Progress> {
         if connection.epoch != self.position.epoch {
-            return Err(Error::Lost("the database server has restarted".into()));
+            return Err(Error::Lost(
+                "the database was replaced, or its server has restarted".into(),
+            ));
         }
         if !self.is_busy {
             let statement = connection.prepared(SNAPSHOT).await?;
@@ -194,6 +196,7 @@ async fn fingerprint(connection: &Connection, columns: &[Column]) -> Result<Stri
     };
     let (names, keys) =
         (list(names), list(columns.iter().map(|column| column.name.clone()).collect()));
+    let prepared = list(lingering_prepared_transactions(connection).await?);
     Ok(format!(
         "SELECT md5(coalesce(string_agg(part, ',' ORDER BY part COLLATE \"C\"), '')) FROM (
            SELECT to_regclass(unnest({names}))::oid::text
@@ -203,8 +206,22 @@ async fn fingerprint(connection: &Connection, columns: &[Column]) -> Result<Stri
            UNION ALL SELECT xmin::text FROM pg_attribute WHERE attrelid = ANY ({tables}::oid[]) AND attname = ANY ({keys}::name[])
            UNION ALL SELECT concat_ws(':', xmin, (SELECT xmin FROM pg_proc WHERE oid = tgfoid))
              FROM pg_trigger WHERE tgrelid = ANY ({tables}::oid[]) AND starts_with(tgname, 'bloomgate')
+           UNION ALL SELECT id::text FROM pg_snapshot_xip(pg_current_snapshot()) id WHERE id::xid::text = ANY ({prepared})
          ) parts (part)"
     ))
+}
+
+/// A prepared transaction outlives a crash or a failover, but its rows in the unlogged log do not.
+/// So its end needs a new scan. One that ends at once, as nearly all do, is not waited for.
+async fn lingering_prepared_transactions(connection: &Connection) -> Result<Vec<String>> {
+    const PREPARED: &str = "SELECT ARRAY(SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database())";
+    let mut lingering: Vec<String> = connection.client.query_one(PREPARED, &[]).await?.get(0);
+    if !lingering.is_empty() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let still: Vec<String> = connection.client.query_one(PREPARED, &[]).await?.get(0);
+        lingering.retain(|id| still.contains(id));
+    }
+    Ok(lingering)
 }
 
 pub struct PostgresCursor {

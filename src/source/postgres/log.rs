@@ -48,7 +48,8 @@ BEGIN
 END";
 
 /// Unlogged, the table stays out of replication; a crash empties it, but needs a new scan anyway.
-/// It is readable by exactly the roles that can read the column at this time.
+/// It is readable by exactly the roles that can read the column at this time. They may also read
+/// its sequence, or their `pg_dump` would fail.
 const INSTALL: &str = "\
 CREATE SCHEMA IF NOT EXISTS bloomgate;
 GRANT USAGE ON SCHEMA bloomgate TO PUBLIC;
@@ -67,8 +68,9 @@ ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger};
 DO $body$ DECLARE reader name; BEGIN
   FOR reader IN SELECT rolname FROM pg_roles
     WHERE has_column_privilege(oid, {table_literal}, {column_literal}, 'SELECT') AND rolname !~ '^pg_'
-      AND (rolbypassrls OR NOT (SELECT relrowsecurity FROM pg_class WHERE oid = {table_literal}::regclass))
-  LOOP EXECUTE format('GRANT SELECT ON {log} TO %I', reader); END LOOP;
+      AND (rolbypassrls OR (SELECT NOT relrowsecurity OR pg_has_role(pg_roles.oid, relowner, 'USAGE')
+                            FROM pg_class WHERE oid = {table_literal}::regclass))
+  LOOP EXECUTE format('GRANT SELECT ON {log}, %s TO %I', pg_get_serial_sequence('{log}', 'n'), reader); END LOOP;
 END $body$;
 ";
 

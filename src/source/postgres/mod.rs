@@ -4,13 +4,14 @@ mod connection;
 mod cursor;
 mod log;
 mod plan;
+mod steadiness;
 
 use futures_util::TryStreamExt;
 
 use super::selection::quote;
 use super::server::Session;
 use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Selection, ServerUrl, Source};
-use crate::key::StoredKey;
+use crate::key::{Match, StoredKey};
 use connection::Connection;
 use cursor::{Following, Position, PostgresCursor};
 use log::Log;
@@ -86,6 +87,16 @@ impl Source for Postgres {
 
     fn verify(&self) -> Result<()> {
         self.open(None, None).map(drop)
+    }
+
+    fn least_match(&self) -> Result<Match> {
+        Session::new()?.run(Connection::open(&self.server), async |connection| {
+            let mut least = Match::Exact;
+            for reading in Reading::all(connection, &self.key_queries.selection).await? {
+                least = least.max(reading.least_match(connection).await?);
+            }
+            Ok(least)
+        })
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::connection::Connection;
+use super::steadiness::require_steady;
 use super::{literal, table_name};
 use crate::key::Match;
 use crate::source::selection::quote;
@@ -37,10 +38,6 @@ impl Reading {
 
     /// Within a transaction this also locks the tables, so that no rewrite can hide their rows.
     async fn of(connection: &Connection, query: &str) -> Result<Self> {
-        static UNSTEADY: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"Foreign Scan|\b(now|random|dblink|(clock|statement|transaction)_timestamp)\(|\b(CURRENT_(DATE|TIME)|LOCALTIME)";
-            Regex::new(pattern).expect("a valid pattern")
-        });
         let statement = connection.client.prepare(query).await?;
         let ([column], []) = (statement.columns(), statement.params()) else {
             return Err(Error::not_one_column());
@@ -52,12 +49,25 @@ impl Reading {
             "citext" => KeyType::CaselessText,
             other => return Err(Error::unspelled(other)),
         };
-        if let Some(found) = UNSTEADY.find(&connection.explain(query).await?) {
-            return Err(Error::unsteady(found.as_str().trim_end_matches('(')));
-        }
+        require_steady(connection, query).await?;
         Ok(Self {
             query: format!("SELECT key::text FROM ({query}\n) keys (key) WHERE key IS NOT NULL"),
             key_type,
+        })
+    }
+
+    pub async fn least_match(&self, connection: &Connection) -> Result<Match> {
+        let is_deterministic = format!(
+            "SELECT FROM pg_collation WHERE collisdeterministic AND oid = pg_collation_for(({} LIMIT 0))::regcollation",
+            self.query
+        );
+        Ok(match self.key_type {
+            KeyType::Integer | KeyType::Uuid => Match::Exact,
+            _ if connection.client.query_opt(&is_deterministic, &[]).await?.is_none() => {
+                Match::Loose
+            }
+            KeyType::CaselessText => Match::CaseInsensitive,
+            KeyType::Text => Match::Exact,
         })
     }
 
@@ -120,16 +130,10 @@ async fn select(
         }
         (KeyType::Text, Match::CaseInsensitive) => caseless.into(),
     };
-    // A plan looks the same when it reads a whole index to search by a later column.
-    let leads = "SELECT FROM pg_index WHERE indrelid = to_regclass($1) AND strpos(pg_get_indexdef(indexrelid, 1, true), $2) > 0";
-    if !connection.client.query(leads, &[&table, &column.name]).await?.is_empty() {
-        for select in conditions
-            .iter()
-            .map(|condition| format!("SELECT FROM {table} stored WHERE {condition}"))
-        {
-            if uses_index(connection, &select).await? {
-                return Ok(Ok(select));
-            }
+    for condition in conditions {
+        let select = format!("SELECT FROM {table} stored WHERE {condition}");
+        if uses_index(connection, &select).await? {
+            return Ok(Ok(select));
         }
     }
     let fold =
@@ -137,8 +141,30 @@ async fn select(
     Ok(Err(NoProbe::NoIndex(format!("CREATE INDEX ON {table} ({fold}({}))", quote(&column.name)))))
 }
 
+/// Whether each scan searches an index by its first column, for a value that depends on the key.
 async fn uses_index(connection: &Connection, select: &str) -> Result<bool> {
+    const FIRST_COLUMN: &str =
+        "SELECT pg_get_indexdef(oid, 1, true) FROM pg_class WHERE relname = $1 AND relkind = 'i'";
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [r#"Index (?:Only )?Scan (?:Backward )?(?:using|on) ("(?:[^"]|"")+"|\S+)(?:.*\n\s*(?:Output: .*\n\s*)?Index Cond: (.*))?"#, r#"[\w"]\.[A-Za-z_"]"#, r"\w+"]
+            .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    });
+    let [scans, columns, words] = &*PATTERNS;
     let plan = connection.explain(&for_each_key(&literal("{}"), select)).await?;
-    let scans = plan.matches("Index Scan").count() + plan.matches("Index Only Scan").count();
-    Ok(!plan.contains("Seq Scan") && plan.matches("Index Cond").count() == scans)
+    for scan in scans.captures_iter(&plan) {
+        let condition = scan.get(2).map_or("", |condition| condition.as_str());
+        let searched = condition.replace("waiting.key", "");
+        let is_searched = |word: regex::Match| {
+            words.find_iter(&searched).any(|own| own.as_str() == word.as_str())
+        };
+        let indexes = connection
+            .client
+            .query(FIRST_COLUMN, &[&scan[1].trim_matches('"').replace("\"\"", "\"")])
+            .await?;
+        let leads = indexes.iter().any(|index| words.find_iter(index.get(0)).all(is_searched));
+        if !leads || columns.find_iter(condition).count() < 2 {
+            return Ok(false);
+        }
+    }
+    Ok(!plan.contains("Seq Scan"))
 }

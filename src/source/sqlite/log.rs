@@ -93,24 +93,28 @@ impl Log {
 
     /// Where the log ends now, or why it cannot be trusted.
     pub fn end(&self, connection: &Connection) -> Result<Result<Mark, String>> {
-        static CUTS_SHORT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?is)\bafter\b.*\braise\s*\(\s*(ignore|fail)").expect("a valid pattern")
+        static RUNS_AFTER: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?is)^create\s+trigger\b.*?\bafter\b.*\bbegin\b").expect("a valid pattern")
         });
         let column = &self.column;
-        let mut statement = connection.prepare("SELECT name, sql FROM sqlite_schema WHERE lower(tbl_name) IN (?1, ?2) AND sql NOT NULL")?;
+        let mut statement = connection.prepare("SELECT name, sql FROM sqlite_schema WHERE lower(tbl_name) IN (?1, ?2) AND sql NOT NULL ORDER BY rowid")?;
         let present = statement
             .query_map([&column.table, &self.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let present: Vec<(String, String)> = present.collect::<rusqlite::Result<_>>()?;
-        if !self.objects().iter().all(|object| present.contains(object)) {
+        let own = self.objects();
+        if !own.iter().all(|object| present.contains(object)) {
             return Ok(Err(format!(
                 "a trigger of the change log of {column} is missing or altered, as after a migration"
             )));
         }
+        // SQLite runs the newest trigger first. If that fails under `OR FAIL`, or raises `IGNORE` or
+        // `FAIL`, the row stays and the older triggers never run.
+        let mut newer = present.iter().skip_while(|object| !own[2..].contains(object));
         if let Some((name, _)) =
-            present.iter().find(|(_, definition)| CUTS_SHORT.is_match(definition))
+            newer.find(|object| !own.contains(object) && RUNS_AFTER.is_match(&object.1))
         {
             return Ok(Err(format!(
-                "the RAISE in trigger {name:?} could keep a key of {column} out of the change log; make it a BEFORE trigger"
+                "trigger {name:?} is newer than the change log of {column}, and could keep a key out of it"
             )));
         }
         let last = format!("SELECT id, nonce FROM {} ORDER BY id DESC LIMIT 1", self.name);

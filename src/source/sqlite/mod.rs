@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Source};
-use crate::key::StoredKey;
+use crate::key::{Match, StoredKey};
 use cursor::{Following, SqliteCursor};
 use database::{BRIEF_PATIENCE, Database, SCAN_PATIENCE};
 use log::Log;
@@ -84,6 +84,16 @@ impl Source for Sqlite {
         let mut database = Database::open(&self.path, BRIEF_PATIENCE)?;
         let plans = Plan::all(&mut database, &self.key_queries.selection)?;
         Probe::plan(&database.connection, &self.key_queries, &plans).map(drop)
+    }
+
+    /// An export's collation says nothing about the service's.
+    fn least_match(&self) -> Result<Match> {
+        if self.is_snapshot {
+            return Ok(Match::Exact);
+        }
+        let mut database = Database::open(&self.path, SCAN_PATIENCE)?;
+        let plans = Plan::all(&mut database, &self.key_queries.selection)?;
+        Ok(plans.iter().map(|plan| plan.least_match).max().unwrap_or(Match::Exact))
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {

@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Rows, params_from_iter};
 use super::database::Database;
 use super::value::{Saved, with_key};
 use super::{raw, shortcut};
-use crate::key::StoredKey;
+use crate::key::{Match, StoredKey};
 use crate::source::selection::quote;
 use crate::source::{Column, Error, Result, Selection};
 
@@ -39,6 +39,7 @@ pub struct Plan {
     pub numeric: bool,
     /// Whether the keys are declared to be text.
     pub textual: bool,
+    pub least_match: Match,
 }
 
 /// Each query yields the key, and last the value that it is ordered by.
@@ -84,7 +85,15 @@ impl Plan {
             declared.contains("INT"),
             ["CHAR", "CLOB", "TEXT"].iter().any(|name| declared.contains(name)),
         );
-        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric, textual })
+        let collation =
+            statement.column_metadata(0)?.and_then(|(_, _, _, _, collation, ..)| collation);
+        let least_match =
+            match collation.map(|name| name.to_bytes().to_ascii_uppercase()).as_deref() {
+                None | Some(b"BINARY") => Match::Exact,
+                Some(b"NOCASE" | b"RTRIM") => Match::CaseInsensitive,
+                Some(_) => Match::Loose,
+            };
+        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric, textual, least_match })
     }
 
     fn for_column(connection: &mut Connection, column: &Column) -> Result<Self> {

@@ -27,7 +27,7 @@ pub const FAULTS: [(&str, Fault); 17] = [
     ("database file replaced", replace_database),
     ("change log emptied", empty_change_log),
     ("PostgreSQL crashed", |stage, _| stage.postgres.lock().restart("")),
-    ("MariaDB restarted", |stage, _| stage.mariadb.lock().restart()),
+    ("MariaDB restarted", |stage, _| stage.mariadb.lock().restart("")),
     ("MariaDB paused", |stage, _| {
         let database = stage.mariadb.lock();
         pause(|signal| database.daemon.signal(signal));

@@ -134,6 +134,13 @@ impl Gate {
         Client::new(self.address)
     }
 
+    /// On one thread, returns once the gate has read every request that was sent before.
+    pub fn await_reading(&self) {
+        (0..2).for_each(|_| {
+            assert_eq!(self.client().send("CONNECT a:1", &["Host: a:1"], "").status(), 405)
+        });
+    }
+
     pub fn log(&self) -> String {
         self.log.lock().clone()
     }

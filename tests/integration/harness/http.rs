@@ -4,11 +4,20 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Message {
     pub line: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+}
+
+/// The gate's own note on why it did what it did is no difference.
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        let is_kept = |header: &&(String, String)| !header.0.eq_ignore_ascii_case("x-bloomgate");
+        (&self.line, &self.body) == (&other.line, &other.body)
+            && self.headers.iter().filter(is_kept).eq(other.headers.iter().filter(is_kept))
+    }
 }
 
 fn read_line(reader: &mut impl BufRead) -> Option<String> {
@@ -69,6 +78,23 @@ impl Message {
 
     pub fn status(&self) -> u16 {
         self.target().parse().unwrap()
+    }
+
+    /// Why the gate answered or forwarded the request, in a [`super::Scene`].
+    pub fn reason(&self) -> &str {
+        self.header("x-bloomgate").unwrap_or_default()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.reason() == "missing"
+    }
+
+    pub fn decoded_text(&self) -> String {
+        let headers =
+            self.headers.iter().map(|(name, value)| (name.clone(), value.clone().into())).collect();
+        let content =
+            bloomgate::message::Content { headers, body: self.body.clone(), reason: String::new() };
+        String::from_utf8_lossy(&content.decoded_body().unwrap()).into()
     }
 
     pub fn text(&self) -> &str {

@@ -19,7 +19,7 @@ pub use http::{Client, Message};
 pub use servers::{
     Daemon, Mariadb, Postgres, Redis, free_port, make_certificates, run, send_signal,
 };
-pub use service::{Service, directory, respond};
+pub use service::{Latch, Service, directory, respond};
 
 pub const USER_ROUTE: &str = "routes: [{ name: user, path: '/users/{key}', set: users }]";
 
@@ -27,7 +27,7 @@ pub fn stored(number: usize) -> String {
     format!("yes{number:08}")
 }
 
-/// A new key each time, so that none turns hot.
+/// A new key each time, so that none is a retry.
 pub fn missing() -> String {
     use std::sync::atomic::{AtomicUsize, Ordering};
     static NEXT: AtomicUsize = AtomicUsize::new(0);
@@ -62,7 +62,10 @@ impl Scene {
     }
 
     pub fn start(service: Service, yaml: &str) -> Self {
-        let gate = Gate::start(&format!("upstream: http://{}\n{yaml}", service.address));
+        let gate = Gate::start(&format!(
+            "upstream: http://{}\nexplain_header: true\n{yaml}",
+            service.address
+        ));
         Self { client: gate.client(), service, gate }
     }
 
@@ -92,8 +95,23 @@ impl Scene {
     }
 
     #[track_caller]
+    pub fn assert_spares_misses(&mut self) {
+        self.await_answers();
+        let spared = self.spared(500);
+        assert!(spared >= 0.98, "{spared}: {}", self.gate.status());
+    }
+
+    /// The set must be why the request was forwarded. A gate that has learned nothing forwards
+    /// every key, and would hide a wrong "no".
+    #[track_caller]
     pub fn assert_finds(&mut self, key: &str) {
-        assert_eq!(self.status_of(key), 200, "wrong absent for {key}: {}", self.gate.status());
+        let response = self.client.get(&format!("/users/{key}"));
+        let reasons = ["maybe", "cache_hit", "odd_key", "no_filter", "stale", "open_write"];
+        assert!(
+            response.status() == 200 && reasons.contains(&response.reason()),
+            "wrong absent for {key}: {response:?} {}",
+            self.gate.status()
+        );
     }
 
     #[track_caller]

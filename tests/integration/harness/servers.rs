@@ -67,17 +67,17 @@ impl Daemon {
     }
 
     pub fn start(&mut self, script: &str) {
-        let process = self.process.insert(
-            self.command(&format!("exec {script} >>log 2>&1"))
-                .stdin(Stdio::null())
-                .spawn()
-                .unwrap(),
-        );
+        let mut command = self.command(&format!("exec {script} >>log 2>&1"));
+        self.process = Some(command.stdin(Stdio::null()).spawn().unwrap());
         eventually(script, || {
-            let log = || std::fs::read_to_string(self.folder.path().join("log")).unwrap();
-            assert!(process.try_wait().unwrap().is_none(), "{script}: {}", log());
+            self.assert_is_running();
             TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
+    }
+
+    fn assert_is_running(&mut self) {
+        let has_ended = self.process.as_mut().unwrap().try_wait().unwrap().is_some();
+        assert!(!has_ended, "{}", std::fs::read_to_string(self.path("log")).unwrap());
     }
 
     pub fn stop(&mut self) {
@@ -130,10 +130,10 @@ pub struct PostgresSession {
 }
 
 impl PostgresSession {
-    fn open(port: u16) -> Self {
+    fn open(port: u16, database: &str) -> Self {
         let (runtime, url) = (
             runtime(),
-            format!("host=127.0.0.1 port={port} user=admin password=s3cret dbname=postgres"),
+            format!("host=127.0.0.1 port={port} user=admin password=s3cret dbname={database}"),
         );
         let mut connected = None;
         eventually("PostgreSQL is ready", || {
@@ -161,14 +161,14 @@ impl PostgresSession {
 
 impl Postgres {
     const SERVE: &str = "postgres -D data -p $PORT -h 127.0.0.1 -k '' -c fsync=off -c shared_buffers=32MB -c ssl=on \
-        -c ssl_cert_file=../cert.pem -c ssl_key_file=../key.pem -c shared_preload_libraries=pg_stat_statements";
+        -c ssl_cert_file=../cert.pem -c ssl_key_file=../key.pem -c shared_preload_libraries=pg_stat_statements -c max_prepared_transactions=2";
 
     pub fn new(keys: usize) -> Self {
         let mut daemon = Daemon::new("QUIT");
         let create = "echo s3cret >password; initdb -D data -U admin --pwfile password -A md5 -E UTF8 --no-locale --no-sync";
         run(&mut daemon.command(&format!("{MAKE_CERTIFICATES}; {create}")));
         daemon.start(Self::SERVE);
-        let database = Self { session: PostgresSession::open(daemon.port), daemon };
+        let database = Self { session: PostgresSession::open(daemon.port, "postgres"), daemon };
         database.execute(&format!(
             "CREATE TABLE users (id serial PRIMARY KEY, name text UNIQUE); CREATE TABLE visits (page int);
              INSERT INTO users (name) SELECT 'yes' || lpad(n::text, 8, '0') FROM generate_series(0, {keys} - 1) n"
@@ -177,7 +177,11 @@ impl Postgres {
     }
 
     pub fn another_session(&self) -> PostgresSession {
-        PostgresSession::open(self.daemon.port)
+        self.session_in("postgres")
+    }
+
+    pub fn session_in(&self, database: &str) -> PostgresSession {
+        PostgresSession::open(self.daemon.port, database)
     }
 
     /// Without a checkpoint, as after a crash.
@@ -213,7 +217,7 @@ impl Mariadb {
     pub fn new(keys: usize) -> Self {
         let (mut daemon, runtime) = (Daemon::new("TERM"), runtime());
         run(&mut daemon.command(&format!("{MAKE_CERTIFICATES}; mkdir -p data/app")));
-        let connection = Self::start(&mut daemon, &runtime);
+        let connection = Self::start(&mut daemon, &runtime, "");
         let database = Self { daemon, connection, runtime };
         database.execute(&format!(
             "CREATE TABLE users (id serial, name varchar(99) COLLATE utf8mb4_general_ci UNIQUE); CREATE TABLE visits (page int);
@@ -222,15 +226,21 @@ impl Mariadb {
         database
     }
 
-    fn start(daemon: &mut Daemon, runtime: &Runtime) -> RefCell<mysql_async::Conn> {
-        daemon.start(Self::SERVE);
+    fn start(daemon: &mut Daemon, runtime: &Runtime, options: &str) -> RefCell<mysql_async::Conn> {
+        daemon.start(&format!("{} {options}", Self::SERVE));
         let url = format!("mysql://admin@127.0.0.1:{}/app?prefer_socket=false", daemon.port);
-        runtime.block_on(mysql_async::Conn::from_url(url)).unwrap().into()
+        let mut connection = None;
+        eventually("MariaDB is ready", || {
+            daemon.assert_is_running();
+            connection = runtime.block_on(mysql_async::Conn::from_url(&url)).ok();
+            connection.is_some()
+        });
+        connection.unwrap().into()
     }
 
-    pub fn restart(&mut self) {
+    pub fn restart(&mut self, options: &str) {
         self.daemon.stop();
-        self.connection = Self::start(&mut self.daemon, &self.runtime);
+        self.connection = Self::start(&mut self.daemon, &self.runtime, options);
     }
 }
 
@@ -242,6 +252,13 @@ impl Database for Mariadb {
     #[track_caller]
     fn execute(&self, sql: &str) {
         self.runtime.block_on(self.connection.borrow_mut().query_drop(sql)).unwrap();
+    }
+}
+
+impl Mariadb {
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> i64 {
+        self.runtime.block_on(self.connection.borrow_mut().query_first(sql)).unwrap().unwrap()
     }
 }
 

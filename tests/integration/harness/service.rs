@@ -5,7 +5,7 @@ use std::io::{BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::{Client, Message};
 
@@ -21,6 +21,21 @@ struct State {
     connections: usize,
     open: HashMap<usize, TcpStream>,
     stopped: bool,
+}
+
+/// Holds a service's responses back until the test opens it.
+#[derive(Clone, Default)]
+pub struct Latch(Arc<(Mutex<bool>, Condvar)>);
+
+impl Latch {
+    pub fn set_open(&self, is_open: bool) {
+        *self.0.0.lock() = is_open;
+        self.0.1.notify_all();
+    }
+
+    pub fn wait(&self) {
+        self.0.1.wait_while(&mut self.0.0.lock(), |is_open| !*is_open);
+    }
 }
 
 pub fn respond(status: u16, headers: &[&str], body: &str) -> String {
@@ -39,18 +54,17 @@ pub fn directory(request: &Message) -> String {
 
 impl Service {
     /// The handler returns the response's bytes. With none, or `Connection: close`, it hangs up.
-    pub fn start(handler: impl Fn(&Message) -> String + Send + Sync + 'static) -> Self {
+    pub fn start<B: AsRef<[u8]>>(handler: impl Fn(&Message) -> B + Send + Sync + 'static) -> Self {
         Self::streaming(move |head, stream, record| {
             let request = head.with_body(stream)?;
             record(&request);
             let response = handler(&request);
-            let end = if request.method() == "HEAD" {
-                response.find("\r\n\r\n")? + 4
-            } else {
-                response.len()
-            };
-            stream.get_mut().write_all(&response.as_bytes()[..end]).ok()?;
-            (!response.is_empty() && !response.contains("Connection: close")).then_some(())
+            let response = response.as_ref();
+            let find = |text: &str| memchr::memmem::find(response, text.as_bytes());
+            let end =
+                if request.method() == "HEAD" { find("\r\n\r\n")? + 4 } else { response.len() };
+            stream.get_mut().write_all(&response[..end]).ok()?;
+            (!response.is_empty() && find("Connection: close").is_none()).then_some(())
         })
     }
 

@@ -1,0 +1,90 @@
+//! The other keys that a service is likely to read a requested key as.
+
+use super::{FoldBuffer, Match};
+
+/// A key with more possible transliterations than this is not judged.
+const MAX_DIGRAPHS: usize = 4;
+const MAX_SUFFIXES: usize = 2;
+
+/// Returns `None` if they cannot be listed, as `123-title` may be read as the id 123.
+pub fn other_readings(key: &str, matching: Match) -> Option<Vec<String>> {
+    let digits = key.bytes().take_while(u8::is_ascii_digit).count();
+    let is_hex = || key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let is_uuid = || key.len() == 36 && is_hex();
+    if digits > 0 && key[digits..].starts_with(['-', '_']) && !is_uuid() {
+        return None;
+    }
+    let mut readings = Vec::new();
+    for stem in std::iter::successors(Some(key), |key| without_format(key)).take(1 + MAX_SUFFIXES) {
+        readings.extend((stem.len() < key.len()).then(|| stem.into()));
+        if matching == Match::Loose && !is_hex() {
+            add_transliterations(stem, &mut readings)?;
+        }
+    }
+    Some(readings)
+}
+
+/// Turns `ann.json` into `ann`.
+fn without_format(key: &str) -> Option<&str> {
+    let (stem, suffix) = key.rsplit_once('.')?;
+    let is_format = suffix.starts_with(|first: char| first.is_ascii_alphabetic())
+        && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    (is_format && !stem.is_empty()).then_some(stem)
+}
+
+/// `Müller` folds to `muller`, and is also written `mueller`. Each digraph may or may not be one.
+fn add_transliterations(key: &str, readings: &mut Vec<String>) -> Option<()> {
+    if !key.is_ascii() {
+        let spelled_out = [("ä", "ae"), ("ö", "oe"), ("ü", "ue"), ("ø", "oe"), ("å", "aa")];
+        let lower = key.to_lowercase();
+        let plain = spelled_out.iter().fold(lower.clone(), |key, (from, to)| key.replace(from, to));
+        readings.extend((plain != lower).then_some(plain));
+    }
+    let is_digraph = |pair: &[u8]| {
+        matches!([pair[0] | 0x20, pair[1] | 0x20], [b'a' | b'o' | b'u', b'e'] | [b'a', b'a'])
+    };
+    if !key.as_bytes().windows(2).any(is_digraph) {
+        return Some(());
+    }
+    let folded =
+        String::from_utf8_lossy(Match::Loose.fold(key, &mut FoldBuffer::new())).into_owned();
+    let pairs = folded.as_bytes().windows(2).enumerate();
+    let seconds: Vec<usize> =
+        pairs.filter(|(_, pair)| is_digraph(pair)).map(|(at, _)| at + 1).collect();
+    if seconds.len() > MAX_DIGRAPHS {
+        return None;
+    }
+    for choice in 1..1usize << seconds.len() {
+        let is_dropped =
+            |at| seconds.iter().enumerate().any(|(bit, own)| *own == at && choice >> bit & 1 == 1);
+        let letters = folded.char_indices().filter(|(at, _)| !is_dropped(*at));
+        readings.push(letters.map(|(_, letter)| letter).collect());
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suffixes_ids_and_transliterations_are_other_readings() {
+        for (key, matching, expected) in [
+            ("ann", Match::Loose, Some(&[][..])),
+            ("ann.tar.gz", Match::Exact, Some(&["ann.tar", "ann"])),
+            ("v1.2", Match::Exact, Some(&[])),
+            ("1001-any-title", Match::Exact, None),
+            ("12345678-e89b-12d3-a456-4266141740ae", Match::Loose, Some(&[])),
+            ("mueller", Match::CaseInsensitive, Some(&[])),
+            (
+                "Manuel-Mueller",
+                Match::Loose,
+                Some(&["manulmueller", "manuelmuller", "manulmuller"]),
+            ),
+            ("Müller", Match::Loose, Some(&["mueller"])),
+        ] {
+            let expected = expected.map(|keys| keys.iter().map(|key| key.to_string()).collect());
+            assert_eq!(other_readings(key, matching), expected, "{key}");
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! What the name of a header, cookie or parameter says about its effect on an answer.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use regex::bytes::{Regex, RegexBuilder};
+use smallvec::SmallVec;
+
+const MAX_NAMES_FROM_VARY: usize = 256;
+/// These headers say where a request ends or what its connection becomes.
+const FRAMING: [&str; 6] =
+    ["host", "connection", "content-length", "transfer-encoding", "upgrade", "expect"];
+const SECRET_WORDS: &str =
+    "*auth* *cookie* *token* *key* *secret* *sess* *sig* *user* *pass* *jwt* *otp* *cert* *cred*";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Header,
+    Cookie,
+    Param,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It is known to leave answers alone, which the service must still show.
+    Inert,
+    /// The operator calls it inert for the absent answer, whatever `Vary` says.
+    Ignored,
+    /// It asks for a 304, and is inert for an absent answer.
+    Condition,
+    /// Each value may select another answer.
+    Negotiation,
+    /// An unlisted header. It takes much evidence to show that it is inert.
+    Unknown,
+    /// An unlisted parameter, which may select something else than the key does.
+    Selector,
+    /// It identifies a user, and can be revoked at any moment.
+    Credential,
+    /// It may turn the request into another one, so the request is forwarded.
+    Rewriting,
+    /// It concerns the connection or the body's length. The value decides what that means.
+    Framing,
+}
+
+/// What is known of one name.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Meaning {
+    pub role: Role,
+    /// Differs between names, and is the same in every process.
+    pub id: u64,
+    pub is_address: bool,
+}
+
+/// The names under one heading of `names.txt`.
+fn listed(heading: &'static str) -> impl Iterator<Item = &'static str> {
+    let lines = include_str!("names.txt").lines().skip_while(move |line| *line != heading).skip(1);
+    lines
+        .take_while(|line| !line.starts_with('['))
+        .filter(|line| !line.starts_with('#'))
+        .flat_map(str::split_whitespace)
+}
+
+/// Matches whole names in any letter case. `*` stands for any run of characters.
+fn any_of<'a>(globs: impl Iterator<Item = &'a str>) -> Result<Regex, regex::Error> {
+    let patterns: Vec<_> = globs.map(|glob| regex::escape(glob).replace(r"\*", ".*")).collect();
+    RegexBuilder::new(&format!("^(?:{})$", patterns.join("|"))).case_insensitive(true).build()
+}
+
+pub(super) fn id_of(kind: Kind, name: &[u8]) -> u64 {
+    seahash::hash(name).wrapping_add(kind as u64)
+}
+
+/// The built-in names of one kind.
+struct Table {
+    exact: HashMap<&'static [u8], Meaning>,
+    globs: Vec<(Regex, Role)>,
+    unlisted: Role,
+}
+
+impl Table {
+    fn new(kind: Kind, sections: &[(&'static str, Role)], unlisted: Role) -> Self {
+        let (mut exact, mut globs) = (HashMap::default(), Vec::new());
+        for &(heading, role) in sections {
+            let (patterns, names): (Vec<_>, Vec<_>) =
+                listed(heading).partition(|name| name.contains('*'));
+            let is_address = heading == "[address headers]";
+            for name in names.into_iter().map(str::as_bytes) {
+                exact.insert(name, Meaning { role, id: id_of(kind, name), is_address });
+            }
+            if !patterns.is_empty() {
+                globs.push((any_of(patterns.into_iter()).expect("a short list"), role));
+            }
+        }
+        globs.push((any_of(SECRET_WORDS.split(' ')).expect("a short list"), Role::Credential));
+        Self { exact, globs, unlisted }
+    }
+
+    fn of(kind: Kind) -> &'static Self {
+        static TABLES: LazyLock<[Table; 3]> = LazyLock::new(|| {
+            let headers = [
+                ("[inert headers]", Role::Inert),
+                ("[address headers]", Role::Inert),
+                ("[condition headers]", Role::Condition),
+                ("[negotiation headers]", Role::Negotiation),
+                ("[rewriting headers]", Role::Rewriting),
+                ("[framing headers]", Role::Framing),
+            ];
+            [
+                Table::new(Kind::Header, &headers, Role::Unknown),
+                Table::new(Kind::Cookie, &[("[inert cookies]", Role::Inert)], Role::Credential),
+                Table::new(Kind::Param, &[("[inert params]", Role::Inert)], Role::Selector),
+            ]
+        });
+        &TABLES[kind as usize]
+    }
+
+    fn meaning(&self, kind: Kind, name: &[u8]) -> Meaning {
+        self.exact.get(name).copied().unwrap_or_else(|| {
+            let glob = self.globs.iter().find(|(glob, _)| glob.is_match(name));
+            let role = glob.map_or(self.unlisted, |(_, role)| *role);
+            Meaning { role, id: id_of(kind, name), is_address: false }
+        })
+    }
+}
+
+/// The built-in names, as one route's settings and its service's `Vary` amend them.
+#[derive(Clone, Debug, Default)]
+pub struct NameRules {
+    /// The last one that matches decides.
+    settings: Vec<Setting>,
+    /// The ids of the headers that the service has named in `Vary`.
+    varying: Vec<u64>,
+}
+
+#[derive(Clone, Debug)]
+struct Setting {
+    kind: Kind,
+    names: Regex,
+    is_glob: bool,
+    role: Role,
+}
+
+impl NameRules {
+    pub fn assign(&mut self, kind: Kind, glob: &str, role: Role) -> Result<(), String> {
+        let is_name = match kind {
+            Kind::Header => http::HeaderName::try_from(glob).is_ok(),
+            _ => glob.bytes().all(|byte| byte.is_ascii_graphic() && !b"=&;,?#".contains(&byte)),
+        };
+        if !is_name || glob.is_empty() {
+            return Err(format!("{glob:?} can match no name; list each name alone, as it is sent"));
+        }
+        if kind == Kind::Header && FRAMING.iter().any(|name| glob.eq_ignore_ascii_case(name)) {
+            return Err(format!("{glob} is part of HTTP's framing; remove it from the list"));
+        }
+        let names = any_of([glob].into_iter()).map_err(|error| error.to_string())?;
+        self.settings.push(Setting { kind, names, is_glob: glob.contains('*'), role });
+        Ok(())
+    }
+
+    pub(super) fn meaning(&self, kind: Kind, name: &[u8]) -> Meaning {
+        let mut folded = SmallVec::<[u8; 64]>::from_slice(name);
+        if kind == Kind::Header {
+            folded.make_ascii_lowercase();
+        }
+        let built_in = Table::of(kind).meaning(kind, &folded);
+        // A glob is too blunt to overrule what is known to select an answer.
+        let needs_name =
+            matches!(built_in.role, Role::Negotiation | Role::Rewriting | Role::Framing);
+        let setting = self.settings.iter().rev().find(|setting| {
+            setting.kind == kind && !(setting.is_glob && needs_name) && setting.names.is_match(name)
+        });
+        let role = match (setting, built_in.role) {
+            (Some(setting), _) => setting.role,
+            (None, Role::Inert | Role::Unknown) if self.varying.contains(&built_in.id) => {
+                Role::Negotiation
+            }
+            (None, role) => role,
+        };
+        Meaning { role, ..built_in }
+    }
+
+    pub(super) fn varies_on(&self, header: &[u8]) -> bool {
+        self.varying.contains(&id_of(Kind::Header, &header.to_ascii_lowercase()))
+    }
+
+    pub(super) fn is_news(&self, header: &[u8]) -> bool {
+        self.varying.len() < MAX_NAMES_FROM_VARY && !self.varies_on(header)
+    }
+
+    pub(super) fn varying_on(&self, header: &[u8]) -> Self {
+        let mut rules = self.clone();
+        rules.varying.push(id_of(Kind::Header, &header.to_ascii_lowercase()));
+        rules
+    }
+
+    /// Whether a setting calls inert what would otherwise count as a credential.
+    pub fn ignores_credential(&self, kind: Kind, name: &str) -> bool {
+        let role = |rules: &Self| rules.meaning(kind, name.as_bytes()).role;
+        (role(self), role(&Self::default())) == (Role::Ignored, Role::Credential)
+    }
+}
+
+/// What a header of the service's response is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Content,
+    /// It tells one client's remaining quota.
+    Quota,
+    /// It names the instance or the version that answered.
+    Instance,
+    /// It holds an id or a timing of one request.
+    Exchange,
+}
+
+impl Subject {
+    pub fn of(header: &str) -> Self {
+        static SUBJECTS: LazyLock<[(Regex, Subject); 3]> = LazyLock::new(|| {
+            [
+                ("[quota headers]", Subject::Quota),
+                ("[instance headers]", Subject::Instance),
+                ("[exchange headers]", Subject::Exchange),
+            ]
+            .map(|(heading, subject)| (any_of(listed(heading)).expect("a short list"), subject))
+        });
+        let listed = SUBJECTS.iter().find(|(names, _)| names.is_match(header.as_bytes()));
+        listed.map_or(Self::Content, |(_, subject)| *subject)
+    }
+}

@@ -1,0 +1,114 @@
+//! A database that is swapped, cloned, failed over or one node of several.
+
+use std::io;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use crate::harness::*;
+
+#[test]
+fn a_clone_that_is_renamed_into_place_is_scanned() {
+    let database = Postgres::new(0);
+    database.execute("CREATE DATABASE app");
+    database.session_in("app").execute("CREATE TABLE users (name text UNIQUE)");
+    let set = database.set("").replace("/postgres'", "/app'");
+    changelog("install", &set);
+    database.execute("CREATE DATABASE first TEMPLATE app");
+    database.execute("CREATE DATABASE second TEMPLATE app");
+    for (clone, number) in [("first", 1), ("second", 2)] {
+        database
+            .session_in(clone)
+            .execute(&format!("INSERT INTO users VALUES ('{}')", stored(number)));
+    }
+    let mut scene = Scene::start(Service::start(directory), &format!("{set}\n{USER_ROUTE}"));
+    let swap = |clone: &str| {
+        database.execute("ALTER DATABASE app ALLOW_CONNECTIONS false");
+        database.execute("DROP DATABASE app (FORCE)");
+        database.execute(&format!("ALTER DATABASE {clone} RENAME TO app"));
+    };
+    scene.await_answers();
+    swap("first");
+    scene.assert_spares_misses();
+    scene.assert_finds(&stored(1));
+    scene.restart("TERM", || swap("second"));
+    scene.assert_spares_misses();
+    scene.assert_finds(&stored(2));
+}
+
+#[test]
+fn a_transaction_that_was_prepared_before_a_crash_is_found_once_it_commits() {
+    let mut database = Postgres::new(10);
+    database.changelog("install");
+    database.execute(
+        "BEGIN; INSERT INTO users (name) VALUES ('yes00000500'); PREPARE TRANSACTION 'one'",
+    );
+    database.restart("true");
+    let mut scene = Scene::over(&database, "");
+    scene.assert_spares_misses();
+    database.execute("COMMIT PREPARED 'one'");
+    scene.assert_finds(&stored(500));
+    scene.assert_spares_misses();
+}
+
+/// Sends each new connection to the port that is current, as a name in the DNS does.
+fn switchboard(target: Arc<AtomicU16>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Relaxed))) else {
+                return;
+            };
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                to.set_nodelay(true).unwrap();
+                std::thread::spawn(move || {
+                    (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
+                });
+            }
+        }
+    });
+    port
+}
+
+#[test]
+fn a_new_primary_is_noticed_although_the_old_one_stays_up() {
+    let (old, new) = (Postgres::new(10), Postgres::new(20));
+    let target = Arc::new(AtomicU16::new(old.daemon.port));
+    let set =
+        old.set("").replace(&old.daemon.port.to_string(), &switchboard(target.clone()).to_string());
+    let mut scene = Scene::start(Service::start(directory), &format!("{set}\n{USER_ROUTE}"));
+    scene.await_answers();
+    target.store(new.daemon.port, Relaxed);
+    eventually("a scan of the new primary", || {
+        scene.denies(&missing()) && scene.gate.set_status()["filter"]["keys"] == 20
+    });
+    scene.assert_finds(&stored(15));
+    scene.assert_spares_misses();
+}
+
+#[test]
+fn a_mysql_reader_is_refused_and_a_galera_node_is_made_to_catch_up() {
+    let mut database = Mariadb::new(10);
+    // Galera keeps its own tables there.
+    database.execute("CREATE DATABASE mysql");
+    database.restart("--innodb-read-only=1");
+    let yaml = format!("{}\n{USER_ROUTE}", database.set("match: case_insensitive"));
+    let mut scene = Scene::start(Service::start(directory), &yaml);
+    scene.gate.await_set("the refusal", |set| set["scan_error"].to_string().contains("read-only"));
+    scene.assert_never_answers();
+
+    database.restart(&format!(
+        "--binlog-format=row --wsrep-on=1 --wsrep-provider=/usr/lib/galera/libgalera_smm.so \
+         --wsrep-cluster-address=gcomm:// --wsrep-node-address=127.0.0.1 \
+         '--wsrep-provider-options=gcache.size=4M;gmcast.listen_addr=tcp://127.0.0.1:{}'",
+        free_port()
+    ));
+    scene.assert_spares_misses();
+    let waits = || {
+        database.number("SELECT variable_value + 0 FROM information_schema.global_status WHERE variable_name = 'wsrep_causal_reads'")
+    };
+    let before = waits();
+    assert!(scene.spared(100) > 0.9 && waits() >= before + 100);
+}
