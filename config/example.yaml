@@ -19,7 +19,7 @@ routes:
   - name: user
     path: /users/{key}
     set: users
-    # Start with `observe` to see what would be answered, while everything is still forwarded.
+    # Start with `trial`, which forwards everything until the set has proved complete.
     # mode: enforce
     # absent_status: [404, 410]
     # Paths under /users/ that are pages of their own, not users:
