@@ -13,7 +13,7 @@ routes:
   - name: password
     method: POST
     path: /check-password
-    key: { json: /password }      # never logged, cached or listed
+    key: { json: /password }      # never logged, cached, listed or saved
     key_pattern: "[!-~]+"
     set: weak
     absent_status: 200

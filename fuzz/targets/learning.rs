@@ -74,7 +74,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         learner.observe(&case, &Observation::new(&response, false, now, wall_clock(), now));
         taught.insert(key);
     }
-    let saved = serde_json::to_string(&learner.saved_answers()).unwrap();
+    let saved = serde_json::to_string(&learner.saved_answers(true)).unwrap();
     serde_json::from_str::<Option<_>>(&saved)
         .unwrap()
         .into_iter()

@@ -96,7 +96,7 @@ impl Cause {
             Self::Values(kind, _) => format!("wait, or list it under {} if the service only names it in Vary or negotiates nothing by it", setting(kind)),
             Self::Unlisted(kind, _) => format!("if it never changes the absent answer, list it under {}", setting(kind)),
             Self::NoLease(kind, _) => format!("raise trust_credentials_for, or list it under {} if it identifies nobody", setting(kind)),
-            Self::Private(kind, _) => format!("set trust_credentials_for to how long a revoked credential may go on testing names, or list it under {} if it identifies nobody", setting(kind)),
+            Self::Private(kind, _) => format!("on a public route, send one miss without it; on a private one, set trust_credentials_for to how long a revoked credential may go on testing names, or list it under {} if it identifies nobody", setting(kind)),
             Self::Status(401 | 403) => "none is needed: the service must refuse these requests itself".into(),
             Self::Status(status) => format!("if {status} means absent, add it to absent_status"),
             Self::Unrepeatable(_) => "save a page for missing keys, and name it with absent: { status: 404, body_file: FILE }".into(),

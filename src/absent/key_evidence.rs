@@ -38,6 +38,14 @@ impl KeyEvidence {
         self.support() >= KEYS_TO_CONFIRM
     }
 
+    /// The same evidence, without the hashes of keys.
+    pub fn anonymised(&self) -> Self {
+        let mut copy = self.clone();
+        copy.first_keys.fill(0);
+        copy.shapes.values_mut().for_each(|class| class.last_key = None);
+        copy
+    }
+
     pub fn confirmed_shapes(&self) -> usize {
         let classes = self.shapes.values().filter(|class| class.agreed >= class.needed);
         if self.is_confirmed() { classes.count() } else { 0 }

@@ -454,19 +454,20 @@ impl Learner {
         }
     }
 
-    /// Returns `None` if there is nothing worth saving.
-    pub fn saved_answers(&self) -> Option<SavedAnswers> {
+    /// Returns `None` if there is nothing worth saving. Hashes of keys are left out unless
+    /// `with_keys` is set, as they would let a reader of the file guess passwords.
+    pub fn saved_answers(&self, with_keys: bool) -> Option<SavedAnswers> {
         let confirmed = self.answers.iter().filter(|answer| answer.keys.is_confirmed());
         let learned = confirmed.clone().filter(|answer| !answer.template.is_written);
         let copy = |answer: &Answer| {
             let mut copy = Answer::new(answer.template.clone());
-            (copy.keys, copy.evidence) = (answer.keys.clone(), answer.evidence.clone());
+            (copy.keys, copy.evidence) = (answer.keys.anonymised(), answer.evidence.clone());
             copy
         };
         (confirmed.count() > 0).then(|| SavedAnswers {
             seeds: self.findings.seeds().values(),
             answers: learned.map(copy).collect(),
-            denied_keys: self.auditor.denied_keys(),
+            denied_keys: if with_keys { self.auditor.denied_keys() } else { Vec::new() },
         })
     }
 

@@ -80,6 +80,7 @@ impl GuardedRoute {
     pub fn purge(&self) {
         self.cache.iter().for_each(RouteCache::purge);
         self.learner.write().forget_answers();
+        self.files.iter().for_each(RouteFiles::remove_answers);
     }
 
     pub(super) fn is_observing(&self) -> bool {

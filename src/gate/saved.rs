@@ -74,6 +74,10 @@ impl RouteFiles {
         saved.inspect_err(report).ok().map(|saved| (saved.content, saved.subject == self.subject))
     }
 
+    pub(super) fn remove_answers(&self) {
+        std::fs::remove_file(self.stem.with_extension("answers")).ok();
+    }
+
     /// Says whether the file is on disk. A fault is logged when it is news.
     async fn write<T: Serialize + Send + 'static>(
         &self,
@@ -117,7 +121,8 @@ impl GuardedRoute {
     /// The findings go with the answers, as they hold the seeds of the answers' hashes.
     pub async fn save_all(&self) {
         let Some(files) = &self.files else { return };
-        let has_answers = files.write("answers", || self.learner.read().saved_answers()).await;
+        let copy = || self.learner.read().saved_answers(self.route.body_key.is_none());
+        let has_answers = files.write("answers", copy).await;
         self.has_unsaved_findings.fetch_or(has_answers, Relaxed);
         self.save_findings().await;
     }

@@ -159,10 +159,12 @@ impl NameRules {
 
     pub(super) fn meaning(&self, kind: Kind, name: &[u8]) -> Meaning {
         let mut folded = SmallVec::<[u8; 64]>::from_slice(name);
-        if kind == Kind::Header {
-            folded.make_ascii_lowercase();
+        folded.make_ascii_lowercase();
+        let mut built_in = Table::of(kind).meaning(kind, &folded);
+        // To a service, a cookie or parameter in another letter case is another one.
+        if kind != Kind::Header && *folded != *name {
+            built_in.id = id_of(kind, name);
         }
-        let built_in = Table::of(kind).meaning(kind, &folded);
         // A glob is too blunt to overrule what is known to select an answer.
         let needs_name =
             matches!(built_in.role, Role::Negotiation | Role::Rewriting | Role::Framing);

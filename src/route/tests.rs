@@ -137,3 +137,13 @@ fn names_get_their_roles_from_the_lists_the_settings_and_vary() {
         assert_eq!(rules.meaning(kind, name.as_bytes()).role, role, "{name}");
     }
 }
+
+#[test]
+fn a_listed_cookie_is_inert_in_the_letter_case_that_it_is_sent_in() {
+    let cookies = [("Cookie", "OptanonConsent=1; AWSALB=2; awsalb=3; PHPSESSID=4")];
+    with_request("GET /abc", &cookies, |request| {
+        let features = Route::example("/{key}").features(request);
+        let roles: Vec<_> = features[2..].iter().map(|cookie| cookie.role).collect();
+        assert_eq!(roles, [Role::Inert, Role::Inert, Role::Inert, Role::Credential]);
+    });
+}

@@ -153,3 +153,25 @@ fn a_trial_forwards_everything_and_its_end_is_kept() {
     });
     scene.assert_spares_misses();
 }
+
+#[test]
+fn no_hash_of_a_key_from_a_body_is_saved_and_a_purge_removes_saved_answers() {
+    let database = Sqlite::new("wal", 10);
+    let route = "routes: [{ name: weak, method: POST, path: /, key: { form: word }, set: users }]";
+    let mut scene = Scene::start(
+        Service::start(|_| respond(404, &[], "")),
+        &format!("{}\n{route}", database.set("")),
+    );
+    let form = ["Content-Type: application/x-www-form-urlencoded"];
+    eventually("a password is denied", || {
+        scene.client.send("POST /", &form, &format!("word={}", missing())).reason() == "missing"
+    });
+    scene.restart("TERM", || {});
+    let path = scene.gate.folder().join("state/weak.answers");
+    let saved = std::fs::read_to_string(&path).unwrap();
+    for empty in [r#""denied_keys":[]"#, r#""first_keys":[0,0,"#, r#""last_key":null"#] {
+        assert!(saved.contains(empty), "{saved}");
+    }
+    scene.gate.act("/routes/weak/purge");
+    assert!(!path.exists());
+}

@@ -198,7 +198,7 @@ fn the_length_in_an_answer_to_head_follows_the_key() {
 #[test]
 fn a_saved_answer_is_given_once_more_by_the_service_before_it_is_used() {
     let mut bench = Bench::taught(rich_page);
-    let saved = serde_json::to_string(&bench.learner.saved_answers()).unwrap();
+    let saved = serde_json::to_string(&bench.learner.saved_answers(true)).unwrap();
     let restarted = |bench: &mut Bench| {
         bench.learner = Learner::new(Settings::default(), bench.learner.findings().clone());
         bench.learner.restore(serde_json::from_str(&saved).unwrap());
