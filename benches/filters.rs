@@ -31,7 +31,7 @@ fn main() -> anyhow::Result<()> {
         let (layout, started) = (Layout::for_capacity(kind, keys, RATE), Instant::now());
         let filter = Filter::new(layout, Seeds::random())?;
         for first in (0..keys).step_by(64) {
-            filter.insert(&std::array::from_fn::<_, 64, _>(|offset| {
+            filter.writer().insert(&std::array::from_fn::<_, 64, _>(|offset| {
                 filter.hash(&key(first + offset as u64))
             }));
         }

@@ -7,7 +7,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `sync` | atomics that the model check can replace |
-//! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`], [`turn`] | time, counts, certificates, files and tasks |
+//! | [`clock`], [`counter`], [`tls`], [`compression`], [`state`], [`batch`] | time, counts, certificates, files and tasks |
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
 //! | [`keyfilter`], [`traffic`] | a filter of folded keys, and its file format; who misses what |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
@@ -22,6 +22,7 @@
 
 pub mod absent;
 pub mod admin;
+pub mod batch;
 pub mod cache;
 pub mod cli;
 pub mod clock;
@@ -46,4 +47,3 @@ pub mod state;
 mod sync;
 pub mod tls;
 pub mod traffic;
-pub mod turn;

@@ -155,7 +155,7 @@ impl Traffic {
         if !current.may_contain(hash) && !previous.may_contain(hash) {
             self.first_time_visitors.increment();
         }
-        current.insert(&[hash]);
+        current.writer().insert(&[hash]);
         if current.keys() >= VISITORS_PER_PERIOD || request.arrived > *since + VISITOR_PERIOD {
             self.visitors.store(Arc::new(Visitors {
                 current: visitor_filter(current.seeds()),

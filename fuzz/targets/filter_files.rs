@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         (0..50).map(|n| format!("k{n}")).filter(|key| keys.may_contain(key)).collect();
     names.iter().for_each(|name| keys.insert(StoredKey::Text(name)));
     keys.insert(StoredKey::Text("brief"));
-    keys.filter.remove(keys.hash("brief"));
+    keys.filter.writer().remove(keys.hash("brief"));
     assert!((0.0..=1.0).contains(&keys.filter.occupancy().false_positive_ratio));
 
     let mut file = Vec::new();

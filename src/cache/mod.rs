@@ -22,13 +22,13 @@ pub use stored::{Stored, Usability, has_tag};
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub enum Entry {
+pub enum CacheEntry {
     Response(Arc<Stored>),
     /// The last response could not be shared, so requests do not wait for one another.
     Unshareable,
 }
 
-type Entries = moka::sync::Cache<Box<[u8]>, Entry, foldhash::quality::RandomState>;
+type Entries = moka::sync::Cache<Box<[u8]>, CacheEntry, foldhash::quality::RandomState>;
 
 pub struct Cache {
     entries: ArcSwap<Entries>,
@@ -57,9 +57,11 @@ impl Drop for Flight<'_> {
 
 fn entries(capacity_bytes: u64) -> Arc<Entries> {
     const PER_ENTRY: usize = 256;
-    let builder = moka::sync::Cache::<Box<[u8]>, Entry>::builder().max_capacity(capacity_bytes);
+    let builder =
+        moka::sync::Cache::<Box<[u8]>, CacheEntry>::builder().max_capacity(capacity_bytes);
     let builder = builder.weigher(|key, entry| {
-        let response = if let Entry::Response(stored) = entry { stored.size_bytes() } else { 0 };
+        let response =
+            if let CacheEntry::Response(stored) = entry { stored.size_bytes() } else { 0 };
         (PER_ENTRY + key.len() + response) as u32
     });
     Arc::new(builder.build_with_hasher(Default::default()))
@@ -77,11 +79,11 @@ impl Cache {
         }
     }
 
-    fn get(&self, key: &[u8]) -> Option<Entry> {
+    fn get(&self, key: &[u8]) -> Option<CacheEntry> {
         self.entries.load().get(key)
     }
 
-    fn put(&self, key: &[u8], entry: Entry) {
+    fn put(&self, key: &[u8], entry: CacheEntry) {
         self.entries.load().insert(key.into(), entry);
     }
 

@@ -50,7 +50,7 @@ fn forbids_reuse(control: Option<&CacheControl>, headers: &[Header]) -> bool {
 }
 
 impl Freshness {
-    /// Nothing, if the response must not be shared, or could never be used again.
+    /// Returns `None` if the response must not be shared, or could never be used again.
     pub fn of(
         status: u16,
         headers: &[Header],

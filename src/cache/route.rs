@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::{Cache, Entry, Flight, Freshness, Stored, Usability, Wishes};
+use super::{Cache, CacheEntry, Flight, Freshness, Stored, Usability, Wishes};
 use crate::clock::{AtomicMoment, Moment};
 use crate::key::Changes;
 use crate::message::{Content, Header, Request, Wire, status_has_body, values};
@@ -70,13 +70,13 @@ impl RouteCache {
 
     /// An entry counts only if it was requested after the key last changed. Removing entries would
     /// not do, as that cannot stop a response that is still on its way.
-    fn entry(&self, key: &[u8], plain: &PlainRequest) -> Option<Entry> {
+    fn entry(&self, key: &[u8], plain: &PlainRequest) -> Option<CacheEntry> {
         let is_outdated = |requested_at| {
             requested_at <= self.purged_at.get().max(self.changes.latest(&plain.key.text))
         };
         self.has_entries.load(Relaxed).then(|| self.cache.get(key))?.filter(|entry| match entry {
-            Entry::Response(stored) => !is_outdated(stored.requested_at),
-            Entry::Unshareable => true,
+            CacheEntry::Response(stored) => !is_outdated(stored.requested_at),
+            CacheEntry::Unshareable => true,
         })
     }
 
@@ -85,7 +85,7 @@ impl RouteCache {
         self.judge(self.entry(&self.key(plain), plain), plain, wishes)
     }
 
-    fn judge(&self, entry: Option<Entry>, plain: &PlainRequest, wishes: Wishes) -> Found<'_> {
+    fn judge(&self, entry: Option<CacheEntry>, plain: &PlainRequest, wishes: Wishes) -> Found<'_> {
         let fill = |stale| Fill {
             route: self,
             stale,
@@ -94,13 +94,13 @@ impl RouteCache {
             freshness: None,
         };
         match entry {
-            Some(Entry::Response(stored)) => {
+            Some(CacheEntry::Response(stored)) => {
                 match stored.usability(wishes, plain.request.arrived) {
                     Usability::Stale => Found::Nothing(fill(Some(stored))),
                     usability => Found::Usable(stored, usability),
                 }
             }
-            Some(Entry::Unshareable) | None => Found::Nothing(fill(None)),
+            Some(CacheEntry::Unshareable) | None => Found::Nothing(fill(None)),
         }
     }
 
@@ -117,8 +117,9 @@ impl RouteCache {
         }
         let key = self.key(plain);
         let entry = self.entry(&key, plain);
-        let may_wait =
-            is_promising && wishes.max_age.is_none() && !matches!(entry, Some(Entry::Unshareable));
+        let may_wait = is_promising
+            && wishes.max_age.is_none()
+            && !matches!(entry, Some(CacheEntry::Unshareable));
         match self.judge(entry, plain, wishes) {
             Found::Nothing(_) if may_wait => {}
             found => return found,
@@ -141,7 +142,7 @@ impl RouteCache {
         }
     }
 
-    /// Nothing, if the response is fresh by now, or another request is refreshing it.
+    /// Returns `None` if the response is fresh by now, or another request is refreshing it.
     pub fn refresh(&self, plain: &PlainRequest) -> Option<Fill<'_>> {
         let flight = self.cache.lead(&self.key(plain)).ok();
         match (self.peek(plain, Wishes::default()), flight) {
@@ -161,7 +162,7 @@ impl RouteCache {
         self.has_shared.load(Relaxed) || !self.has_declined.load(Relaxed)
     }
 
-    fn put(&self, plain: &PlainRequest, entry: Entry) {
+    fn put(&self, plain: &PlainRequest, entry: CacheEntry) {
         self.has_entries.store(true, Relaxed);
         self.cache.put(&self.key(plain), entry);
     }
@@ -200,9 +201,9 @@ impl Fill<'_> {
     /// `content` is missing if the response was too large, or not to be kept.
     pub fn keep(self, plain: &PlainRequest, status: u16, content: Option<Content>) {
         let entry =
-            content.zip(self.freshness).map_or(Entry::Unshareable, |(content, freshness)| {
+            content.zip(self.freshness).map_or(CacheEntry::Unshareable, |(content, freshness)| {
                 self.route.has_shared.store(true, Relaxed);
-                Entry::Response(Arc::new(Stored::new(
+                CacheEntry::Response(Arc::new(Stored::new(
                     status,
                     content,
                     plain.request.is_head(),
@@ -210,7 +211,7 @@ impl Fill<'_> {
                     self.requested_at,
                 )))
             });
-        if !matches!(entry, Entry::Unshareable) || self.route.has_shared.load(Relaxed) {
+        if !matches!(entry, CacheEntry::Unshareable) || self.route.has_shared.load(Relaxed) {
             self.route.put(plain, entry);
         } else {
             self.route.has_declined.fetch_or(status < 300, Relaxed);

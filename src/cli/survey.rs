@@ -62,7 +62,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Nothing, if no key was found that could be respelled.
+    /// Returns `None` if no key was found that could be respelled.
     pub fn tightest_match(&self) -> Option<Match> {
         let unites = |matching: Match, (stored, sent): &(String, String)| {
             let forwards_id = matching == Match::Loose && is_canonical_integer(sent);

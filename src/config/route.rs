@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::value::{OneOrMany, Parsed};
 use crate::absent::{self, Template};
 use crate::key::Syntax;
-use crate::message::{MAX_STUDIED_BODY_BYTES, is_hop_by_hop};
+use crate::message::{MAX_COLLECTED_BODY_BYTES, is_hop_by_hop};
 use crate::route::{BodyKey, Exceptions, Kind, Mode, NameRules, Pattern, Role, Route};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -73,7 +73,7 @@ enum CacheConfig {
 }
 
 impl RouteConfig {
-    /// Nothing if the route does not cache; else how long a response without cache headers is fresh.
+    /// Returns how long a response without cache headers is fresh, or `None` if the route does not cache.
     pub fn cache_ttl(&self) -> Option<Option<Duration>> {
         match self.cache {
             Some(CacheConfig::Enabled(false)) => None,
@@ -92,7 +92,7 @@ impl RouteConfig {
             let path = folder.join(path);
             let read = || {
                 ensure!(
-                    path.metadata()?.len() <= MAX_STUDIED_BODY_BYTES as u64,
+                    path.metadata()?.len() <= MAX_COLLECTED_BODY_BYTES as u64,
                     "the file is larger than 1 MiB"
                 );
                 Ok(std::fs::read(&path)?)

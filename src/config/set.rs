@@ -72,7 +72,7 @@ impl SetConfig {
         *self == Self { writes: self.writes.clone(), ..other.clone() }
     }
 
-    /// Nothing for a live set, whose source shows every write.
+    /// Returns `None` for a live set, whose source shows every write.
     pub fn write_rules(&self) -> Result<Option<WriteRules>> {
         let rules = self.writes.iter().map(|write| {
             WriteRule::new(write.method.as_deref(), &write.path, write.key.clone(), write.harmless)

@@ -29,7 +29,7 @@ pub(super) struct Cuckoo<'a> {
 
 /// A fingerprint, and one of the two buckets where it may live.
 #[derive(Clone, Copy)]
-struct Entry {
+struct Placement {
     fingerprint: u16,
     bucket: usize,
 }
@@ -89,26 +89,26 @@ impl<'a> Cuckoo<'a> {
         Occupancy { fill_ratio, false_positive_ratio: in_overflow + (1.0 - in_overflow) * in_table }
     }
 
-    fn entry(self, hash: u64) -> Entry {
-        Entry { fingerprint: (hash as u16).max(1), bucket: scale(hash, self.buckets()) }
+    fn entry(self, hash: u64) -> Placement {
+        Placement { fingerprint: (hash as u16).max(1), bucket: scale(hash, self.buckets()) }
     }
 
     /// The same fingerprint in its other bucket. Subtraction is its own inverse at any table size.
-    fn other(self, entry: Entry) -> Entry {
+    fn other(self, entry: Placement) -> Placement {
         let sum = scale(u64::from(entry.fingerprint).wrapping_mul(SPREAD), self.buckets());
         let wrap = if sum < entry.bucket { self.buckets() } else { 0 };
-        Entry { bucket: sum + wrap - entry.bucket, ..entry }
+        Placement { bucket: sum + wrap - entry.bucket, ..entry }
     }
 
     /// A hash of the entry that is the same from either bucket.
-    fn identity(self, entry: Entry) -> u64 {
+    fn identity(self, entry: Placement) -> u64 {
         let bucket = entry.bucket.min(self.other(entry).bucket) as u64;
         let mixed = (bucket << 16 | u64::from(entry.fingerprint)).wrapping_mul(SPREAD);
         (mixed ^ mixed >> 32).wrapping_mul(SPREAD)
     }
 
     /// Puts `new` in the first slot of the entry's buckets that holds `old`.
-    fn replace(self, entry: Entry, old: u16, new: u16) -> bool {
+    fn replace(self, entry: Placement, old: u16, new: u16) -> bool {
         [entry.bucket, self.other(entry).bucket].into_iter().any(|bucket| {
             self.slot_of(bucket, old).map(|shift| self.swap(bucket, shift, new)).is_some()
         })

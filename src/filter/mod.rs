@@ -1,6 +1,6 @@
 //! Membership filters: "no" is certain, "maybe" is not.
 //!
-//! Any number of threads may read a filter while one thread writes it.
+//! Any number of threads may read a filter while its [`FilterWriter`] changes it.
 
 mod blocked;
 mod cuckoo;
@@ -11,6 +11,7 @@ mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::sync::AtomicU64;
@@ -108,6 +109,7 @@ pub struct Filter {
     /// Odd while a cuckoo filter moves entries.
     moves: AtomicU64,
     trusts_removals: AtomicBool,
+    writing: Mutex<()>,
 }
 
 impl Filter {
@@ -120,6 +122,7 @@ impl Filter {
             keys: AtomicU64::new(0),
             moves: AtomicU64::new(0),
             trusts_removals: AtomicBool::new(layout.kind != Kind::Bloom),
+            writing: Mutex::new(()),
         })
     }
 
@@ -146,7 +149,7 @@ impl Filter {
         self.seeds
     }
 
-    /// Whether [`Self::remove`] still has any effect.
+    /// Whether [`FilterWriter::remove`] still has any effect.
     pub fn trusts_removals(&self) -> bool {
         self.trusts_removals.load(Relaxed)
     }
@@ -182,40 +185,9 @@ impl Filter {
         }
     }
 
-    /// Only one thread at a time may insert or remove: a second could undo its keys.
-    ///
-    /// Never fails: past its capacity a filter only says "maybe" more often.
-    ///
-    /// Takes a batch because the cache misses of neighbouring keys then overlap.
-    pub fn insert(&self, hashes: &[KeyHash]) {
-        self.prefetch(hashes);
-        let hashes = hashes.iter().map(|hash| hash.0);
-        self.keys.fetch_add(hashes.len() as u64, Relaxed);
-        match self.layout.kind {
-            Kind::Bloom => hashes.for_each(|hash| self.bloom().insert(hash)),
-            Kind::Counting => hashes.for_each(|hash| self.counting().insert(hash)),
-            Kind::Cuckoo => hashes.for_each(|hash| self.cuckoo().insert(hash)),
-        }
-    }
-
-    /// Takes back one earlier insertion of the key, if this filter can.
-    ///
-    /// Removing a key that was never inserted could erase another. So the first sign of such a
-    /// caller ends all removals, as does overfilling, which would hide that sign.
-    pub fn remove(&self, hash: KeyHash) {
-        if !self.trusts_removals() {
-            return;
-        }
-        if self.keys() > self.layout.capacity || !self.may_contain(hash) {
-            self.trusts_removals.store(false, Relaxed);
-            return;
-        }
-        match self.layout.kind {
-            Kind::Bloom => return,
-            Kind::Counting => self.counting().remove(hash.0),
-            Kind::Cuckoo => self.cuckoo().remove(hash.0),
-        }
-        self.keys.store(self.keys().saturating_sub(1), Relaxed);
+    /// Waits until no other thread writes the filter. Readers never wait.
+    pub fn writer(&self) -> FilterWriter<'_> {
+        FilterWriter { filter: self, _exclusive: self.writing.lock() }
     }
 
     /// Reads a bounded sample, so its cost does not grow with the filter.
@@ -237,6 +209,50 @@ impl Filter {
 
     fn cuckoo(&self) -> Cuckoo<'_> {
         Cuckoo::over(&self.lines, &self.moves)
+    }
+}
+
+/// The only way to change a filter. Two writers at once could undo each other's keys.
+pub struct FilterWriter<'a> {
+    filter: &'a Filter,
+    _exclusive: MutexGuard<'a, ()>,
+}
+
+impl FilterWriter<'_> {
+    /// Never fails: past its capacity a filter only says "maybe" more often.
+    ///
+    /// Takes a batch because the cache misses of neighbouring keys then overlap.
+    pub fn insert(&mut self, hashes: &[KeyHash]) {
+        let filter = self.filter;
+        filter.prefetch(hashes);
+        let hashes = hashes.iter().map(|hash| hash.0);
+        filter.keys.fetch_add(hashes.len() as u64, Relaxed);
+        match filter.layout.kind {
+            Kind::Bloom => hashes.for_each(|hash| filter.bloom().insert(hash)),
+            Kind::Counting => hashes.for_each(|hash| filter.counting().insert(hash)),
+            Kind::Cuckoo => hashes.for_each(|hash| filter.cuckoo().insert(hash)),
+        }
+    }
+
+    /// Takes back one earlier insertion of the key, if this filter can.
+    ///
+    /// Removing a key that was never inserted could erase another. So the first sign of such a
+    /// caller ends all removals, as does overfilling, which would hide that sign.
+    pub fn remove(&mut self, hash: KeyHash) {
+        let filter = self.filter;
+        if !filter.trusts_removals() {
+            return;
+        }
+        if filter.keys() > filter.layout.capacity || !filter.may_contain(hash) {
+            filter.trusts_removals.store(false, Relaxed);
+            return;
+        }
+        match filter.layout.kind {
+            Kind::Bloom => return,
+            Kind::Counting => filter.counting().remove(hash.0),
+            Kind::Cuckoo => filter.cuckoo().remove(hash.0),
+        }
+        filter.keys.store(filter.keys().saturating_sub(1), Relaxed);
     }
 }
 

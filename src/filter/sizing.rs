@@ -38,7 +38,7 @@ impl Layout {
         Self { kind, capacity: capacity.max(1), lines: lines.max(MIN_LINES), hashes }
     }
 
-    /// Nothing, if no filter can have these dimensions.
+    /// Returns `None` if no filter can have these dimensions.
     pub fn exact(kind: Kind, capacity: u64, size_bytes: u64, hashes: u32) -> Option<Self> {
         let lines = size_bytes / LINE_BYTES;
         let is_possible = size_bytes.is_multiple_of(LINE_BYTES)

@@ -22,7 +22,7 @@ fn meets_its_rate_at_capacity_and_knows_it() {
         for rate in [0.1, 0.01, 0.001] {
             let filter = empty(kind, 100_000, rate);
             let members = hashes(&filter, "member", 100_000);
-            filter.insert(&members);
+            filter.writer().insert(&members);
             assert_eq!(maybe_ratio(&filter, &members), 1.0);
             let measured = maybe_ratio(&filter, &strangers);
             let estimated = filter.occupancy().false_positive_ratio;
@@ -52,7 +52,7 @@ fn holds_no_key_or_one() {
         let filter = empty(kind, 0, 0.001);
         let keys = hashes(&filter, "key", 100);
         assert_eq!(maybe_ratio(&filter, &keys), 0.0);
-        filter.insert(&keys[..1]);
+        filter.writer().insert(&keys[..1]);
         assert!(filter.may_contain(keys[0]));
         assert_eq!(maybe_ratio(&filter, &keys[1..]), 0.0);
     }
@@ -73,8 +73,10 @@ fn loses_no_key_to_overfilling_or_to_removals_of_strangers() {
         for members in [5_000, 50_000] {
             let filter = empty(kind, 5_000, 0.001);
             let members = hashes(&filter, "member", members);
-            filter.insert(&members);
-            hashes(&filter, "stranger", 100_000).into_iter().for_each(|hash| filter.remove(hash));
+            filter.writer().insert(&members);
+            hashes(&filter, "stranger", 100_000)
+                .into_iter()
+                .for_each(|hash| filter.writer().remove(hash));
             assert_eq!(maybe_ratio(&filter, &members), 1.0, "{kind:?}");
         }
     }
@@ -85,9 +87,9 @@ fn forgets_removed_keys_and_keeps_the_rest() {
     for kind in [Kind::Cuckoo, Kind::Counting] {
         let filter = empty(kind, 20_000, 0.001);
         let keys = hashes(&filter, "member", 20_000);
-        filter.insert(&keys);
+        filter.writer().insert(&keys);
         let (removed, kept) = keys.split_at(10_000);
-        removed.iter().for_each(|hash| filter.remove(*hash));
+        removed.iter().for_each(|hash| filter.writer().remove(*hash));
         assert_eq!(maybe_ratio(&filter, kept), 1.0);
         assert!(maybe_ratio(&filter, removed) < 0.01);
         assert_eq!(filter.keys(), 10_000);
@@ -104,9 +106,9 @@ fn agrees_with_a_multiset_under_random_duplicates_and_removals() {
         for _ in 0..600 {
             if held.is_empty() || random.u8(..10) < 6 {
                 held.push(universe[random.usize(..universe.len())]);
-                filter.insert(&held[held.len() - 1..]);
+                filter.writer().insert(&held[held.len() - 1..]);
             } else {
-                filter.remove(held.swap_remove(random.usize(..held.len())));
+                filter.writer().remove(held.swap_remove(random.usize(..held.len())));
             }
             assert!(held.iter().all(|hash| filter.may_contain(*hash)), "seed {seed}");
         }
@@ -118,7 +120,7 @@ fn a_reader_never_misses_a_cuckoo_entry_on_the_move() {
     let filter = empty(Kind::Cuckoo, 50, 0.001);
     let members = hashes(&filter, "member", 20);
     let flood = hashes(&filter, "flood", 44);
-    filter.insert(&members);
+    filter.writer().insert(&members);
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             // Straight to the table, which stays so full that most insertions move entries.
@@ -132,4 +134,19 @@ fn a_reader_never_misses_a_cuckoo_entry_on_the_move() {
             assert_eq!(maybe_ratio(&filter, &members), 1.0);
         }
     });
+}
+
+#[test]
+fn writers_on_several_threads_lose_no_key() {
+    for kind in [Kind::Bloom, Kind::Cuckoo, Kind::Counting] {
+        let filter =
+            Filter::new(Layout::for_capacity(kind, 40_000, 0.01), Seeds::random()).unwrap();
+        let members = hashes(&filter, "member", 40_000);
+        std::thread::scope(|scope| {
+            for share in members.chunks(10_000) {
+                scope.spawn(|| share.chunks(50).for_each(|batch| filter.writer().insert(batch)));
+            }
+        });
+        assert!(members.iter().all(|hash| filter.may_contain(*hash)), "{kind:?}");
+    }
 }

@@ -9,7 +9,7 @@ mod stored;
 
 pub use changes::Changes;
 pub use fold::{FoldBuffer, Match};
-pub use plain::{KeyTypes, PlainKey, Position, Syntax, is_canonical_integer};
+pub use plain::{KeyPosition, KeyTypes, PlainKey, Syntax, is_canonical_integer};
 pub use readings::other_readings;
 pub use shape::Shape;
 pub use stored::StoredKey;

@@ -20,7 +20,7 @@ pub struct PlainKey<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
+pub enum KeyPosition {
     Path,
     Query,
 }
@@ -42,7 +42,7 @@ impl Syntax {
         Regex::new(&format!("^(?:{pattern})$")).map(Self::Pattern)
     }
 
-    pub fn read<'a>(&self, raw: &'a str, position: Position) -> Option<PlainKey<'a>> {
+    pub fn read<'a>(&self, raw: &'a str, position: KeyPosition) -> Option<PlainKey<'a>> {
         if raw.is_empty() || raw.len() > MAX_KEY_BYTES {
             return None;
         }
@@ -70,13 +70,13 @@ fn is_word_byte(byte: u8) -> bool {
 }
 
 /// Decodes a key, unless services are known to disagree on the result.
-fn decode(raw: &str, position: Position) -> Option<Cow<'_, str>> {
+fn decode(raw: &str, position: KeyPosition) -> Option<Cow<'_, str>> {
     let needless_escape = memchr::memchr_iter(b'%', raw.as_bytes()).any(|start| {
         let byte =
             raw.get(start + 1..start + 3).and_then(|digits| u8::from_str_radix(digits, 16).ok());
         byte.is_some_and(|byte| is_word_byte(byte) || byte == b'.')
     });
-    let plus_or_space = position == Position::Query && raw.contains('+');
+    let plus_or_space = position == KeyPosition::Query && raw.contains('+');
     if needless_escape || plus_or_space || !all_bytes(raw, |byte| (byte != b';') & (byte != b'#')) {
         return None;
     }
@@ -132,10 +132,10 @@ mod tests {
 
     #[test]
     fn only_words_are_plain_by_default() {
-        assert!(Syntax::Word.read("Al-ice_7", Position::Path).is_some());
+        assert!(Syntax::Word.read("Al-ice_7", KeyPosition::Path).is_some());
         let long = "a".repeat(MAX_KEY_BYTES + 1);
         for odd in ["", "%61lice", "~61lice", "a,b", "a;x=1", "a.json", "a%2F", "a/", "é", &long] {
-            assert_eq!(Syntax::Word.read(odd, Position::Path), None, "{odd}");
+            assert_eq!(Syntax::Word.read(odd, KeyPosition::Path), None, "{odd}");
         }
     }
 
@@ -143,20 +143,20 @@ mod tests {
     fn a_pattern_widens_that_but_never_to_ambiguous_spellings() {
         let anything = Syntax::pattern("(?s).*").unwrap();
         let read = |raw, position| anything.read(raw, position).map(|key| key.text);
-        assert_eq!(read("%40scope%2Fa.b", Position::Path).unwrap(), "@scope/a.b");
-        assert_eq!(read("a+b", Position::Path).unwrap(), "a+b");
-        assert_eq!(read("a+b", Position::Query), None);
+        assert_eq!(read("%40scope%2Fa.b", KeyPosition::Path).unwrap(), "@scope/a.b");
+        assert_eq!(read("a+b", KeyPosition::Path).unwrap(), "a+b");
+        assert_eq!(read("a+b", KeyPosition::Query), None);
         for odd in [
             "..", "a/../b", "a/./b", "a//b", "a/", "%2e%2e", "%", "%4", "%zz", "%2561", "%ff",
             "%61", "a%00", "a;b", "a%5Cb", "a%20",
         ] {
-            assert_eq!(read(odd, Position::Path), None, "{odd}");
+            assert_eq!(read(odd, KeyPosition::Path), None, "{odd}");
         }
     }
 
     #[test]
     fn a_pattern_matches_the_whole_key() {
-        assert!(Syntax::pattern("a|b").unwrap().read("ab", Position::Path).is_none());
+        assert!(Syntax::pattern("a|b").unwrap().read("ab", KeyPosition::Path).is_none());
         assert!(Syntax::pattern("a)|(b").is_err());
     }
 

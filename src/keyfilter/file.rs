@@ -40,8 +40,9 @@ pub enum FileError {
 }
 
 impl KeyFilter {
-    /// The filter must not change meanwhile. The note is kept with it, and means nothing here.
+    /// Writers wait meanwhile. The note is kept with it, and means nothing here.
     pub fn write_to(&self, mut out: impl Write, note: &str) -> io::Result<()> {
+        let _unchanging = self.filter.writer();
         let (layout, types) = (self.filter.layout(), self.types());
         let flags = [
             (types.numbers, HAS_NUMBERS),

@@ -25,7 +25,7 @@ use crate::filter::{Filter, KeyHash, Kind, Layout};
 use crate::key::{FoldBuffer, KeyTypes, Match, StoredKey, parent_of};
 pub use file::{FORMAT_VERSION, FileError};
 
-/// Any number of threads may read it while one thread writes it.
+/// Any number of threads may read it, also while it is written. Writers take turns.
 pub struct KeyFilter {
     pub filter: Filter,
     pub matching: Match,
@@ -47,7 +47,7 @@ impl KeyFilter {
     }
 
     pub fn insert(&self, key: StoredKey) {
-        self.filter.insert(&[self.admit(key)]);
+        self.filter.writer().insert(&[self.admit(key)]);
     }
 
     /// False means that no spelling of the key was inserted.
@@ -55,7 +55,7 @@ impl KeyFilter {
         self.filter.may_contain(self.hash(key))
     }
 
-    /// Notes the type of a stored key, and returns its hash for [`Filter::insert`].
+    /// Notes the type of a stored key, and returns its hash for [`crate::filter::FilterWriter`].
     pub fn admit(&self, key: StoredKey) -> KeyHash {
         let seen = if let StoredKey::Text(_) = key { &self.has_text } else { &self.has_numbers };
         if !seen.load(Relaxed) {
@@ -73,7 +73,7 @@ impl KeyFilter {
         let parents = self.parents.get_or_init(|| Filter::new(layout(), self.filter.seeds()).ok());
         let hash = self.hash(parent);
         if let Some(parents) = parents.as_ref().filter(|parents| !parents.may_contain(hash)) {
-            parents.insert(&[hash]);
+            parents.writer().insert(&[hash]);
         }
     }
 

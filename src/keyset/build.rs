@@ -98,7 +98,7 @@ pub(super) fn build(
         let could_grow =
             settings.layout(capacity + 1).size_bytes() > keys.filter.layout().size_bytes();
         scan_into(keys.clone(), source, if could_grow { capacity } else { u64::MAX }, |batch| {
-            keys.filter.insert(batch);
+            keys.filter.writer().insert(batch);
             // A worker that shares this core would otherwise wait out our whole time slice.
             if !is_urgent && keys.filter.keys().is_multiple_of(KEYS_BETWEEN_YIELDS) {
                 std::thread::yield_now();

@@ -124,7 +124,7 @@ fn add_to(
                 is_full |= filter.keys() + batch.len() as u64 > filter.layout().capacity
                     && !batch.is_empty();
                 if may_overfill || !is_full {
-                    filter.insert(batch);
+                    filter.writer().insert(batch);
                 }
             })?;
             count = built.count;
@@ -154,7 +154,7 @@ fn persist(settings: &Settings, keys: &KeyFilter, history: &History) -> Result<(
         journal.doubt_if_forgotten_after(history.covers)?;
         journal.keys_before(history.covers, |key| {
             if !keys.may_contain(key) {
-                keys.filter.insert(&[keys.hash(key)]);
+                keys.filter.writer().insert(&[keys.hash(key)]);
             }
         })?;
     }

@@ -103,7 +103,7 @@ impl Follower {
     }
 
     /// Takes the messages, and then runs a barrier if one is due.
-    pub fn turn(&mut self, mut messages: impl Iterator<Item = Message>) -> ControlFlow<()> {
+    pub fn step(&mut self, mut messages: impl Iterator<Item = Message>) -> ControlFlow<()> {
         let work = || {
             messages.try_for_each(|message| self.take(message))?;
             if self.next_barrier() <= Moment::now() {
@@ -284,7 +284,7 @@ impl Follower {
             Ok(Progress::Current) => {
                 // Removals come last, so a key that moved to another row is never missing between.
                 if !std::mem::take(&mut self.overlaps_scan) {
-                    removed.into_iter().for_each(|hash| keys.filter.remove(hash));
+                    removed.into_iter().for_each(|hash| keys.filter.writer().remove(hash));
                 }
                 generation.current_at.advance(started);
             }

@@ -13,7 +13,7 @@ use crate::clock::{AtomicMoment, Moment, Time};
 use crate::key::Match;
 use crate::keyfilter::KeyFilter;
 use crate::ledger::{Ledger, Scribe};
-use crate::source::{Cursor, Witness};
+use crate::source::{ChangeCheck, Cursor};
 
 const MAX_RETAINED: usize = 4;
 
@@ -33,7 +33,7 @@ pub(super) struct Generation {
     /// When the scan ended, or a barrier last reported a key.
     pub changed_at: AtomicMoment,
     /// All must agree. Without any, only the follower can run a barrier.
-    witnesses: Vec<Arc<dyn Witness>>,
+    change_checks: Vec<Arc<dyn ChangeCheck>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
     /// The follower has been told that this loss costs forwards.
@@ -62,7 +62,7 @@ impl Writes {
 /// Earlier exports, or a database file that was replaced while the service may have it open.
 #[derive(Clone)]
 struct Retained {
-    /// Nothing, if it held keys that we never read.
+    /// This is `None` if it held keys that we never read.
     keys: Option<Arc<KeyFilter>>,
     since: Moment,
 }
@@ -104,7 +104,8 @@ impl Generation {
                 expires: Moment::now() + snapshot.max_age - Time::now().since(history.modified),
             },
         );
-        let witnesses = [scan.cursor.witness()].into_iter().chain(scribe.map(Scribe::witness));
+        let change_checks =
+            [scan.cursor.change_check()].into_iter().chain(scribe.map(Scribe::change_check));
         let generation = Self {
             keys,
             retained,
@@ -116,7 +117,7 @@ impl Generation {
             writes,
             current_at,
             changed_at,
-            witnesses: witnesses.collect::<Option<_>>().unwrap_or_default(),
+            change_checks: change_checks.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
             missed: false.into(),
         };
@@ -127,7 +128,7 @@ impl Generation {
         let mut retained: Vec<_> =
             self.retained.iter().filter(|file| now < file.since + retain_for).cloned().collect();
         if origin != self.origin {
-            let is_whole = self.witnesses.iter().all(|witness| witness.ended_unchanged());
+            let is_whole = self.change_checks.iter().all(|check| check.ended_unchanged());
             retained.truncate(MAX_RETAINED - 1);
             retained.push(Retained { keys: is_whole.then(|| self.keys.clone()), since: now });
         }
@@ -200,11 +201,11 @@ impl Generation {
     }
 
     /// Whether the source is unchanged right now, if that can be seen at a glance.
-    pub fn ask_witness(&self) -> bool {
+    pub fn is_source_unchanged(&self) -> bool {
         let started = Moment::now();
         let unchanged = !self.is_lost()
-            && !self.witnesses.is_empty()
-            && self.witnesses.iter().all(|witness| witness.is_unchanged());
+            && !self.change_checks.is_empty()
+            && self.change_checks.iter().all(|check| check.is_unchanged());
         if unchanged {
             self.current_at.advance(started);
         }

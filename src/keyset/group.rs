@@ -8,7 +8,7 @@ use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
 use super::Lookup;
-use crate::turn::let_others_catch_up;
+use crate::batch::yield_batch;
 
 type Members = Vec<(String, oneshot::Sender<Lookup>)>;
 
@@ -35,7 +35,7 @@ impl Groups {
 impl Lead {
     /// Whoever comes later starts a new group, and so gets a later barrier.
     pub async fn close(self) -> (Vec<String>, Vec<oneshot::Sender<Lookup>>) {
-        let_others_catch_up().await;
+        yield_batch().await;
         Arc::into_inner(self.0).into_iter().flat_map(Mutex::into_inner).unzip()
     }
 }

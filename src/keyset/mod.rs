@@ -8,12 +8,12 @@ mod follower;
 mod generation;
 mod group;
 mod history;
+#[cfg(test)]
+pub(crate) mod manual_driver;
 mod publish;
 mod saved;
 mod schedule;
 mod status;
-#[cfg(test)]
-pub(crate) mod stepped;
 mod threads;
 
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ use generation::{Generation, Test};
 use group::{Groups, Lead};
 pub use publish::Publication;
 use status::Health;
-pub use status::{ExportStatus, FilterStatus, SetStatus, State, Tally};
+pub use status::{ExportStatus, FilterStatus, SetState, SetStatus, Tally};
 
 /// A miss waits this long for the source, and is then forwarded.
 const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
@@ -221,7 +221,7 @@ impl KeySet {
 
     async fn barrier(&self, key: &str, moment: Moment) -> Lookup {
         let settled = self.settle(key, |generation| generation.is_current_after(moment));
-        match settled.or_else(|| self.settle(key, Generation::ask_witness)) {
+        match settled.or_else(|| self.settle(key, Generation::is_source_unchanged)) {
             Some(lookup) => lookup,
             None => self.ask_follower(key).await,
         }

@@ -64,7 +64,7 @@ fn build(shared: &Shared, own: &KeyFilter) -> Result<Publication> {
     let layout =
         Layout::for_capacity(Kind::Bloom, own.filter.keys().max(100), RATE).within(MAX_BYTES);
     let keys = Arc::new(KeyFilter::new(Filter::new(layout, Seeds::distinct(SEEDS))?, own.matching));
-    scan_into(keys.clone(), &*shared.source, u64::MAX, |batch| keys.filter.insert(batch))?;
+    scan_into(keys.clone(), &*shared.source, u64::MAX, |batch| keys.filter.writer().insert(batch))?;
     let mut bytes = Vec::new();
     keys.write_to(&mut bytes, "")?;
     Ok(Publication::new(bytes))

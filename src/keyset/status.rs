@@ -82,7 +82,7 @@ impl Health {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum State {
+pub enum SetState {
     /// There is no filter yet, so everything is forwarded.
     Loading,
     Current,
@@ -96,7 +96,7 @@ pub struct SetStatus {
     pub source: String,
     #[serde(rename = "match")]
     pub matching: Match,
-    pub state: State,
+    pub state: SetState,
     #[serde(flatten)]
     pub health: Health,
     #[serde(flatten)]
@@ -193,13 +193,13 @@ impl SetStatus {
             source: shared.source.describe(),
             matching,
             state: match (&filter, &health.stale_because) {
-                (None, _) => State::Loading,
+                (None, _) => SetState::Loading,
                 (Some(_), None)
                     if export.as_ref().is_none_or(|export| export.unsettled_writes.is_empty()) =>
                 {
-                    State::Current
+                    SetState::Current
                 }
-                (Some(_), _) => State::Stale,
+                (Some(_), _) => SetState::Stale,
             },
             health,
             tally: shared.tally.clone(),

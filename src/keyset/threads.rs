@@ -17,7 +17,7 @@ pub(super) fn spawn(
             start_scan(order, &mailbox);
         }
         let first = inbox.recv_timeout(follower.wake_at().since(Moment::now())).ok();
-        if follower.turn(first.into_iter().chain(inbox.try_iter())).is_break() {
+        if follower.step(first.into_iter().chain(inbox.try_iter())).is_break() {
             return;
         }
     };

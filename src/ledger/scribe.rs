@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::stream::Stream;
 use super::{Entry, Journal, Ledger, Redis};
 use crate::clock::Time;
-use crate::source::Witness;
+use crate::source::ChangeCheck;
 use crate::source::sqlite::Watch;
 
 pub struct Scribe {
@@ -53,7 +53,7 @@ impl Scribe {
     }
 
     /// With other replicas there is none: only Redis can say that nothing is new.
-    pub fn witness(&self) -> Option<Arc<dyn Witness>> {
+    pub fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
         self.stream.is_none().then(|| self.watch.clone() as _)
     }
 

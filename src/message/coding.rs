@@ -7,9 +7,9 @@ use bytes::BufMut;
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
-use super::{Content, MAX_STUDIED_BODY_BYTES, Request, list_items, values};
+use super::{Content, MAX_COLLECTED_BODY_BYTES, Request, list_items, values};
 
-const MAX_DECODED_BYTES: usize = 4 * MAX_STUDIED_BODY_BYTES;
+const MAX_DECODED_BYTES: usize = 4 * MAX_COLLECTED_BODY_BYTES;
 /// HTTP's zstd may use a window of 8 MiB, and no more.
 const MAX_ZSTD_WINDOW_BITS: u32 = 23;
 

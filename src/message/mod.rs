@@ -13,8 +13,8 @@ pub use wire::{Dialect, Wire};
 
 use crate::clock::Moment;
 
-/// Larger bodies are relayed, but neither studied nor cached.
-pub const MAX_STUDIED_BODY_BYTES: usize = 1 << 20;
+/// Larger bodies are relayed, but neither learned from nor cached.
+pub const MAX_COLLECTED_BODY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -115,7 +115,7 @@ impl Response {
     }
 
     pub fn append_body(&mut self, bytes: &[u8]) {
-        self.content.take_if(|content| content.body.len() + bytes.len() > MAX_STUDIED_BODY_BYTES);
+        self.content.take_if(|content| content.body.len() + bytes.len() > MAX_COLLECTED_BODY_BYTES);
         if let Some(content) = &mut self.content {
             content.body.extend_from_slice(bytes);
         }

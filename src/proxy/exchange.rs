@@ -6,13 +6,13 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::client::{Client, Incoming, Nobody, Upload};
-use super::forward::{Ending, forward};
 use super::read_ahead::ReadAhead;
 use super::worker::Worker;
 use super::{ForwardedHeaders, Site};
 use crate::clock::Moment;
 use crate::gate::Verdict;
 use crate::message::{Header, Request};
+use crate::proxy::upstream::forward::{Ending, forward};
 
 /// After an error the response is incomplete, and the client must be cut off.
 pub(super) async fn exchange(

@@ -15,12 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::client::{Client, Incoming, Upload};
 use super::exchange::exchange;
-use super::forward::MAX_RESPONSE_HEADERS;
-use super::roster::Seat;
 use super::worker::Worker;
 use super::{Peer, Site};
 use crate::clock::Moment;
 use crate::message::{Dialect, Header, Request, Wire};
+use crate::proxy::listen::connection_table::Activity;
+use crate::proxy::upstream::forward::MAX_RESPONSE_HEADERS;
 
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2";
 const MAX_STREAMS: u32 = 256;
@@ -32,7 +32,7 @@ pub(super) async fn serve(
     worker: &Arc<Worker>,
     socket: impl AsyncRead + AsyncWrite + Unpin,
     peer: Peer,
-    seat: &Seat,
+    activity: &Activity,
 ) -> io::Result<()> {
     let Site { timeouts, limits, .. } = *worker.proxy.site();
     let mut options = h2::server::Builder::new();
@@ -57,7 +57,7 @@ pub(super) async fn serve(
                             continue;
                         }
                         let now = Moment::now();
-        seat.mark_busy(now)?;
+        activity.mark_busy(now)?;
                         streams.push(serve_stream(worker, request, respond, peer, now));
                         is_idle = false;
                         if worker.proxy.is_draining() && !std::mem::replace(&mut is_leaving, true) {
@@ -67,7 +67,7 @@ pub(super) async fn serve(
                     Some(()) = streams.next() => {
                         while streams.next().now_or_never().flatten().is_some() {}
                         if streams.is_empty() {
-                            seat.mark_idle(Moment::now());
+                            activity.mark_idle(Moment::now());
                         }
                     }
                     _ = idle_check.tick() => {

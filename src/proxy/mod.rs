@@ -1,34 +1,22 @@
 //! The proxy: connections from clients, and to the service.
 //!
-//! A request is read in one of two lanes. The fast lane parses a bodiless HTTP/1.1 GET or HEAD in
-//! place; Pingora's session reads every other request. From [`exchange`] on, they share all code.
+//! `listen` takes connections in, `http1` and `http2` read their requests, and `upstream` forwards
+//! them. The files beside these hold what they share, from `exchange` on.
 
 mod access_log;
-mod admission;
-mod body;
 mod client;
-mod connection;
 mod deadline;
 mod exchange;
-mod fast_lane;
-mod forward;
 mod forwarded_headers;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod framing_checks;
+mod http1;
 mod http2;
 mod inbox;
-mod link;
-mod listener;
-mod outbox;
-mod pacing;
-mod pingora_lane;
+mod listen;
 mod read_ahead;
-mod roster;
 mod socket;
 mod status;
 mod upstream;
 mod worker;
-mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -41,12 +29,14 @@ use crate::counter::Counter;
 use crate::gate::Gate;
 pub use access_log::AccessLog;
 pub use forwarded_headers::ForwardedHeaders;
-pub use listener::{Acceptor, Address, Listener};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use http1::framing_checks;
+pub use listen::listener::{Acceptor, Address, Listener};
+pub use listen::workers::Workers;
 use socket::Socket;
 pub use status::ProxyStatus;
 use status::WorkerCounts;
-pub use upstream::{Origin, UpstreamSettings, Upstreams};
-pub use workers::Workers;
+pub use upstream::instances::{Origin, UpstreamSettings, Upstreams};
 
 /// Everything that one version of the configuration sets up.
 pub struct Site {

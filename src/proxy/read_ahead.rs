@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::client::Client;
-use crate::message::{Dialect, MAX_STUDIED_BODY_BYTES, Request, Wire};
+use crate::message::{Dialect, MAX_COLLECTED_BODY_BYTES, Request, Wire};
 
 const SMALL_BODY_BYTES: usize = 16 * 1024;
 /// The bytes of all larger bodies together. Beyond it, a body is forwarded unread.
@@ -30,7 +30,7 @@ impl<'a, C: Client> ReadAhead<'a, C> {
         client.flush().await?;
         let mut share = BUDGET.try_acquire_many(0).map_err(io::Error::other)?;
         let (mut body, mut is_whole) = (Vec::new(), false);
-        while body.len() <= MAX_STUDIED_BODY_BYTES {
+        while body.len() <= MAX_COLLECTED_BODY_BYTES {
             let Some(piece) = client.read_body().await? else {
                 is_whole = true;
                 break;

@@ -9,7 +9,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::roster::Seat;
+use crate::proxy::listen::connection_table::Activity;
 
 /// Holds the bytes back for the FIN that follows, so that both go in one packet.
 #[cfg(target_os = "linux")]
@@ -40,13 +40,13 @@ pub struct Accepted {
     watched: Option<TcpStream>,
     has_read: bool,
     send_flags: i32,
-    pub(super) seat: Option<Arc<Seat>>,
+    pub(super) activity: Option<Arc<Activity>>,
 }
 
 impl Accepted {
     /// The socket must not block.
     pub fn new(socket: socket2::Socket) -> Self {
-        Self { fresh: Some(socket), watched: None, has_read: false, send_flags: 0, seat: None }
+        Self { fresh: Some(socket), watched: None, has_read: false, send_flags: 0, activity: None }
     }
 
     fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
@@ -56,7 +56,7 @@ impl Accepted {
         self.watched.as_mut().map(Pin::new).ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 
-    /// Nothing, if it takes the event loop.
+    /// Returns `None` if the call would block.
     fn at_once<T>(
         &self,
         call: impl FnOnce(&socket2::Socket) -> io::Result<T>,
@@ -69,7 +69,7 @@ impl Accepted {
 /// To an HTTP/1.0 client, an orderly close would mark the end of a complete body.
 impl Drop for Accepted {
     fn drop(&mut self) {
-        if self.seat.as_ref().is_some_and(|seat| seat.was_cut_off()) {
+        if self.activity.as_ref().is_some_and(|activity| activity.was_cut_off()) {
             self.reset_on_drop();
         }
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
-use crate::key::{PlainKey, Position, Syntax};
+use crate::key::{KeyPosition, PlainKey, Syntax};
 use crate::message::{Pointer, Request};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -38,7 +38,7 @@ impl BodyKey {
             }
             Self::Form(name) if has_type("application/x-www-form-urlencoded") => syntax.read(
                 body.strip_prefix(name)?.strip_prefix('=').filter(|value| !value.contains('&'))?,
-                Position::Query,
+                KeyPosition::Query,
             ),
             _ => None,
         }

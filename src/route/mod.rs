@@ -94,7 +94,7 @@ pub struct PlainRequest<'a> {
 }
 
 impl PlainRequest<'_> {
-    /// Nothing for a key from a body, which may be a password.
+    /// Returns `None` for a key from a body, which may be a password.
     pub fn shown_key(&self) -> Option<&str> {
         (self.request.method != "POST").then_some(&self.key.text)
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::key::Position;
+use crate::key::KeyPosition;
 use crate::message::{Request, split_params};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,10 +52,10 @@ impl Pattern {
         self.text.replace("{*key}", "{key}").replace("{key}", raw_key)
     }
 
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> KeyPosition {
         match self.key {
-            KeyPlace::Path { .. } => Position::Path,
-            KeyPlace::Param(_) | KeyPlace::Body => Position::Query,
+            KeyPlace::Path { .. } => KeyPosition::Path,
+            KeyPlace::Param(_) | KeyPlace::Body => KeyPosition::Query,
         }
     }
 

@@ -8,12 +8,12 @@ use super::{Pattern, Route};
 use crate::message::Request;
 
 pub struct Router {
-    by_directory: HashMap<Box<[u8]>, Vec<Entry>>,
+    by_directory: HashMap<Box<[u8]>, Vec<Candidate>>,
     /// The lengths of the directories, longest first.
     lengths: Vec<usize>,
 }
 
-struct Entry {
+struct Candidate {
     index: usize,
     host: Option<String>,
     pattern: Pattern,
@@ -21,9 +21,10 @@ struct Entry {
 
 impl Router {
     pub fn new<'a>(routes: impl IntoIterator<Item = &'a Route>) -> Self {
-        let mut by_directory = HashMap::<Box<[u8]>, Vec<Entry>>::default();
+        let mut by_directory = HashMap::<Box<[u8]>, Vec<Candidate>>::default();
         for (index, route) in routes.into_iter().enumerate() {
-            let entry = Entry { index, host: route.host.clone(), pattern: route.pattern.clone() };
+            let entry =
+                Candidate { index, host: route.host.clone(), pattern: route.pattern.clone() };
             by_directory
                 .entry(route.pattern.directory().as_bytes().into())
                 .or_default()

@@ -7,7 +7,7 @@ use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::Pattern;
-use crate::message::{Content, MAX_STUDIED_BODY_BYTES, Pointer, Request, is_safe_method};
+use crate::message::{Content, MAX_COLLECTED_BODY_BYTES, Pointer, Request, is_safe_method};
 
 const MAX_KEYS_PER_WRITE: usize = 10_000;
 
@@ -31,7 +31,7 @@ pub struct WriteRule {
     path: Regex,
     /// Matches the [`simplified`] paths that a service may take for this one.
     near_path: Regex,
-    /// Nothing, if the request is harmless.
+    /// This is `None` if the request is harmless.
     place: Option<Place>,
 }
 
@@ -102,7 +102,7 @@ impl WriteRule {
         }
     }
 
-    /// Nothing, if the request does not show its keys beyond doubt.
+    /// Returns `None` if the request does not show its keys beyond doubt.
     fn keys_in(&self, place: &Place, request: &Request) -> Option<Vec<String>> {
         let (path, query) = request.path_and_query();
         let content_type = request.header("content-type").unwrap_or_default().to_ascii_lowercase();
@@ -169,7 +169,7 @@ impl WriteRules {
         let length = request
             .header("content-length")
             .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
-        let is_small = length.is_some_and(|length: usize| length <= MAX_STUDIED_BODY_BYTES);
+        let is_small = length.is_some_and(|length: usize| length <= MAX_COLLECTED_BODY_BYTES);
         is_small && !self.is_harmless(method, path)
             || self
                 .matching(method, path)

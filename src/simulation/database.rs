@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::world::{Fault, pause, with_world};
 use crate::key::StoredKey;
 use crate::source::{
-    Change, Cursor, Error, Method, Progress, Result, Scan, Source, Tracking, Witness,
+    Change, ChangeCheck, Cursor, Error, Method, Progress, Result, Scan, Source, Tracking,
 };
 
 /// Each breaks one rule that the barrier rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
-    /// The witness says "unchanged" without looking.
+    /// The check says "unchanged" without looking.
     SkippedBarrier,
     /// A new filter counts as current without the commits that were made during its scan.
     SwapBeforeCatchUp,
@@ -87,7 +87,7 @@ fn step() -> Result<()> {
 #[derive(Clone, Copy)]
 pub struct Simulated {
     pub method: Method,
-    pub has_witness: bool,
+    pub has_change_check: bool,
     pub has_gaps: bool,
     pub can_resume: bool,
 }
@@ -136,7 +136,7 @@ impl Source for Simulated {
 
 struct Seen(AtomicUsize);
 
-impl Witness for Seen {
+impl ChangeCheck for Seen {
     fn is_unchanged(&self) -> bool {
         pause();
         let is_unchanged = read(|database| database.commits.len()) == self.0.load(Relaxed);
@@ -199,8 +199,8 @@ impl Cursor for Follow {
         Tracking::by(self.source.method)
     }
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
-        self.source.has_witness.then(|| self.seen.clone() as _)
+    fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
+        self.source.has_change_check.then(|| self.seen.clone() as _)
     }
 
     fn position(&self) -> Option<serde_json::Value> {

@@ -11,15 +11,17 @@ use loom::thread::{Builder, JoinHandle};
 
 use crate::clock::{Moment, virtual_time};
 use crate::key::StoredKey;
-use crate::keyset::stepped::{Scanner, Stepped};
+use crate::keyset::manual_driver::{ManualDriver, Scanner};
 use crate::keyset::{Lookup, Settings};
-use crate::source::{Change, Cursor, Method, Progress, Result, Scan, Source, Tracking, Witness};
+use crate::source::{
+    Change, ChangeCheck, Cursor, Method, Progress, Result, Scan, Source, Tracking,
+};
 
 /// A database whose one commit adds the key `new`.
 #[derive(Clone)]
 struct OneCommit {
     is_committed: Arc<AtomicBool>,
-    has_witness: bool,
+    has_change_check: bool,
 }
 
 /// Whether the commit has been reported. As in the real sources, a lock guards it.
@@ -44,7 +46,7 @@ impl Source for OneCommit {
     }
 }
 
-impl Witness for Reported {
+impl ChangeCheck for Reported {
     fn is_unchanged(&self) -> bool {
         *self.0.lock().unwrap() == self.1.is_committed.load(Relaxed)
     }
@@ -63,8 +65,8 @@ impl Cursor for Arc<Reported> {
         Tracking::by(Method::ChangeLog)
     }
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
-        self.1.has_witness.then(|| self.clone() as _)
+    fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
+        self.1.has_change_check.then(|| self.clone() as _)
     }
 }
 
@@ -83,13 +85,13 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
 }
 
 /// Asks for `key` after the commit. Says in how many executions it was denied, and of how many.
-fn race(key: &'static str, swap: Swap, has_witness: bool) -> [usize; 2] {
+fn race(key: &'static str, swap: Swap, has_change_check: bool) -> [usize; 2] {
     let counts = Arc::new([0, 0].map(AtomicUsize::new));
     let shared = counts.clone();
     let execute = move |counts: Arc<[AtomicUsize; 2]>| {
         fastrand::seed(1);
         virtual_time::start();
-        let source = OneCommit { is_committed: Arc::default(), has_witness };
+        let source = OneCommit { is_committed: Arc::default(), has_change_check };
         // One bit for each key, which keeps the executions few.
         let settings = Settings {
             capacity: Some(1),
@@ -97,10 +99,10 @@ fn race(key: &'static str, swap: Swap, has_witness: bool) -> [usize; 2] {
             state_dir: "/nonexistent".into(),
             ..Settings::default()
         };
-        let (set, mut follower) = Stepped::new(settings, Box::new(source.clone()));
+        let (set, mut follower) = ManualDriver::new(settings, Box::new(source.clone()));
         follower.due_scan(&set).unwrap().scan()();
         set.rebuild_now();
-        follower.turn();
+        follower.step();
         let mut scanner = follower.due_scan(&set);
         let early =
             scanner.take_if(|_| matches!(swap, Swap::ScannedBeforeCommit | Swap::AfterBarrier));
@@ -110,14 +112,14 @@ fn race(key: &'static str, swap: Swap, has_witness: bool) -> [usize; 2] {
         let arrived = Moment::now();
         virtual_time::advance(Duration::from_secs(2));
         if swap == Swap::AfterBarrier {
-            follower.turn();
+            follower.step();
         }
         let writer = spawn(move || {
             report.into_iter().for_each(|report| report());
             if let (Some(scanner), Swap::ScannedAfterArrival) = (scanner, swap) {
                 scanner.scan()();
             }
-            follower.turn();
+            follower.step();
         });
         let is_denied = matches!(set.lookup(key, arrived).now_or_never(), Some(Lookup::Missing(_)));
         writer.join().unwrap();
@@ -136,11 +138,11 @@ fn a_committed_key_is_never_denied_and_another_sometimes_is() {
     for swap in
         [Swap::None, Swap::ScannedBeforeCommit, Swap::AfterBarrier, Swap::ScannedAfterArrival]
     {
-        for has_witness in [false, true] {
-            let [denied, executions] = race("new", swap, has_witness);
+        for has_change_check in [false, true] {
+            let [denied, executions] = race("new", swap, has_change_check);
             println!("{executions} executions");
             assert_eq!(denied, 0);
-            assert!(race("other", swap, has_witness)[0] > 0);
+            assert!(race("other", swap, has_change_check)[0] > 0);
         }
     }
 }

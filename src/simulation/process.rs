@@ -8,21 +8,21 @@ use super::caller::Caller;
 use super::database::{Simulated, name};
 use super::world::with_world;
 use crate::absent;
+use crate::batch::yield_batch;
 use crate::cache::{Cache, RouteCache};
 use crate::decide::Outcome;
 use crate::gate::{Gate, GuardedRoute, Verdict};
-use crate::keyset::stepped::Stepped;
+use crate::keyset::manual_driver::ManualDriver;
 use crate::keyset::{KeySet, Lookup, Settings};
 use crate::message::{Header, Request, Wire};
 use crate::route::Route;
-use crate::turn::let_others_catch_up;
 
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
 
 pub struct Process {
     pub set: Arc<KeySet>,
     pub gate: Arc<Gate>,
-    pub follower: RefCell<Stepped>,
+    pub follower: RefCell<ManualDriver>,
     pub requests: RefCell<Vec<Task>>,
 }
 
@@ -33,7 +33,7 @@ pub fn gate_without_routes() -> Arc<Gate> {
 
 impl Process {
     pub fn start(settings: Settings, source: Simulated, previous: &Gate) -> Self {
-        let (set, follower) = Stepped::new(settings, Box::new(source));
+        let (set, follower) = ManualDriver::new(settings, Box::new(source));
         let (set, cache) = (Arc::new(set), Arc::new(Cache::new(1 << 30)));
         let route = GuardedRoute::new(
             Route::example("/{key}"),
@@ -62,9 +62,9 @@ impl Process {
                 with_world(|world| world.check_answer(caller, key, &wire.bytes));
             }
             let Verdict::Forward(mut ticket) = verdict else { return };
-            let_others_catch_up().await;
+            yield_batch().await;
             let found = with_world(|world| world.exists_since(key));
-            let_others_catch_up().await;
+            yield_batch().await;
             let mut response = caller.absent_answer(key);
             if found.is_some() && response.status == 404 {
                 response.status = 200;

@@ -110,7 +110,7 @@ impl World {
                 Method::Probe,
                 Method::Rescan,
             ]),
-            has_witness: self.below(2) == 0,
+            has_change_check: self.below(2) == 0,
             has_gaps: self.below(2) == 0,
             can_resume,
         };
@@ -150,7 +150,7 @@ impl World {
             }
             36..38 => {}
             38..68 => self.poll_request(),
-            68..84 => self.turn_follower(),
+            68..84 => self.step_follower(),
             84..90 => self.scan_if_due(),
             90..96 => virtual_time::advance(Duration::from_millis(
                 self.one_of([1, 1, 60, 300, 1100, 61_000]),
@@ -194,9 +194,9 @@ impl World {
         }
     }
 
-    fn turn_follower(&self) {
+    fn step_follower(&self) {
         if let Ok(mut follower) = self.process().follower.try_borrow_mut() {
-            follower.turn();
+            follower.step();
         }
     }
 
@@ -220,7 +220,7 @@ impl World {
         self.count("restart");
         if self.below(2) == 0 {
             self.process().set.save().now_or_never();
-            self.turn_follower();
+            self.step_follower();
         }
         let mismatches = self.mismatches();
         if mismatches > self.events("found_and_deleted") {
@@ -247,7 +247,7 @@ impl World {
         process.request(key, self.caller());
         while !process.requests.borrow().is_empty() {
             virtual_time::advance(Duration::from_millis(1));
-            self.turn_follower();
+            self.step_follower();
             self.scan_if_due();
             self.poll_request();
         }

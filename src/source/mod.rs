@@ -1,5 +1,6 @@
 //! Where keys come from, and how we learn that they have changed.
 
+mod file_notifier;
 mod file_state;
 mod filter_file;
 pub mod list;
@@ -9,7 +10,6 @@ mod selection;
 mod server;
 pub mod sqlite;
 mod tracking;
-mod tripwire;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -205,7 +205,7 @@ pub trait Cursor: Send {
 
     fn tracking(&self) -> Tracking;
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
+    fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
         None
     }
 
@@ -224,7 +224,7 @@ pub enum Progress {
 }
 
 /// A check that is cheap enough for the threads that serve requests, and never waits for the source.
-pub trait Witness: Send + Sync {
+pub trait ChangeCheck: Send + Sync {
     /// True only if nothing has been committed since the cursor's position.
     fn is_unchanged(&self) -> bool;
 

@@ -8,7 +8,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Row, SslOpts, Value};
 
 use super::server::{KEEPALIVE, Session, TLS_ADVICE};
-use super::tracking::NoProbe;
+use super::tracking::{NoProbe, Way};
 use super::{
     Change, Column, Cursor, Error, KeyQueries, Numbers, Progress, Result, Scan, Selection,
     ServerUrl, Source, Tracking, text_of_blob,
@@ -284,7 +284,7 @@ impl Cursor for MysqlCursor {
     }
 
     fn tracking(&self) -> Tracking {
-        Tracking::without_log(&self.probe, None)
+        Way::choose(Vec::new(), self.probe.clone()).1
     }
 }
 

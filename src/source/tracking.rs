@@ -29,15 +29,39 @@ impl Tracking {
     pub const fn by(method: Method) -> Self {
         Self { method, advice: None, change_log_fault: None }
     }
+}
 
-    pub(super) fn without_log<P>(
-        probe: &Result<P, NoProbe>,
-        change_log_fault: Option<String>,
-    ) -> Self {
-        let method = if probe.is_ok() { Method::Probe } else { Method::Rescan };
-        let change_log_fault =
-            change_log_fault.map(|fault| format!("{fault}; run `bloomgate changelog install`"));
-        Self { method, advice: probe.as_ref().err().map(NoProbe::to_string), change_log_fault }
+/// The state of one column's change log.
+pub(super) enum LogHealth {
+    Absent,
+    Sound,
+    Faulty(String),
+}
+
+/// How a database is followed. `P` is what its driver needs to probe for a key.
+pub(super) enum Way<P> {
+    Logs,
+    Probe(P),
+    Rescan,
+}
+
+impl<P> Way<P> {
+    /// Prefers change logs, if each of the set's columns has a sound one, and then a probe.
+    pub fn choose(logs: Vec<LogHealth>, probe: Result<P, NoProbe>) -> (Self, Tracking) {
+        let sound = logs.iter().filter(|log| matches!(log, LogHealth::Sound)).count();
+        if sound > 0 && sound == logs.len() {
+            return (Self::Logs, Tracking::by(Method::ChangeLog));
+        }
+        let change_log_fault = logs
+            .into_iter()
+            .find_map(|log| if let LogHealth::Faulty(cause) = log { Some(cause) } else { None })
+            .or((sound > 0).then(|| "only some of the set's columns have a change log".into()))
+            .map(|fault| format!("{fault}; run `bloomgate changelog install`"));
+        let (way, method, advice) = match probe {
+            Ok(probe) => (Self::Probe(probe), Method::Probe, None),
+            Err(cause) => (Self::Rescan, Method::Rescan, Some(cause.to_string())),
+        };
+        (way, Tracking { method, advice, change_log_fault })
     }
 }
 
@@ -50,7 +74,7 @@ pub struct KeyQueries {
     pub probe: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum NoProbe {
     #[error(
         "with a rollback journal, a probe would hold up writers; switch to WAL, or run `bloomgate changelog install`"

@@ -375,3 +375,19 @@ fn a_columns_collation_sets_the_least_folding() {
         scene.assert_spares_misses();
     }
 }
+
+/// MySQL 9.5 and later explain as a tree by default, in which a scan would go unnoticed.
+#[test]
+fn mysql_is_asked_for_its_plan_as_a_table_and_an_unindexed_column_is_not_probed() {
+    let database = Mariadb::new(10);
+    database.execute(
+        "ALTER TABLE users DROP INDEX name; SET GLOBAL general_log_file = 'queries', general_log = 1",
+    );
+    let yaml = format!("{}\n{USER_ROUTE}", database.set("match: case_insensitive"));
+    let scene = Scene::start(Service::start(directory), &yaml);
+    scene
+        .gate
+        .await_set("advice", |set| set["tracking"]["advice"].to_string().contains("ADD INDEX"));
+    let queries = std::fs::read_to_string(database.daemon.path("data/queries")).unwrap();
+    assert!(queries.contains("EXPLAIN FORMAT=TRADITIONAL"), "{queries}");
+}

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::source::Witness;
+use crate::source::ChangeCheck;
+use crate::source::file_notifier::FileNotifier;
 use crate::source::file_state::FileState;
-use crate::source::tripwire::Tripwire;
 
 /// Two writes within one tick of the kernel's clock leave the same timestamp.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -15,30 +15,30 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 pub struct FileWatch {
     path: PathBuf,
     pub state: FileState,
-    /// Nothing, once the file has changed.
-    tripwire: Mutex<Option<Tripwire>>,
+    /// This is `None` once the file has changed.
+    notifier: Mutex<Option<FileNotifier>>,
 }
 
 impl FileWatch {
     /// Whatever is written after this returns counts as a change.
     pub fn start(path: &Path) -> std::io::Result<Self> {
-        let tripwire = Mutex::new(Some(Tripwire::new(vec![path.into()])));
+        let notifier = Mutex::new(Some(FileNotifier::new(vec![path.into()])));
         let state = FileState::of(path)?;
         std::thread::sleep(CLOCK_TICK);
-        Ok(Self { path: path.into(), state, tripwire })
+        Ok(Self { path: path.into(), state, notifier })
     }
 
     /// `inspect` also notices a new mount.
     pub fn check(&self, inspect: bool) -> bool {
-        let mut tripwire = self.tripwire.lock();
-        tripwire.take_if(|tripwire| {
-            (tripwire.is_tripped() || inspect) && FileState::of(&self.path).ok() != Some(self.state)
+        let mut notifier = self.notifier.lock();
+        notifier.take_if(|notifier| {
+            (notifier.has_event() || inspect) && FileState::of(&self.path).ok() != Some(self.state)
         });
-        tripwire.is_some()
+        notifier.is_some()
     }
 }
 
-impl Witness for FileWatch {
+impl ChangeCheck for FileWatch {
     fn is_unchanged(&self) -> bool {
         self.check(false)
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{
-    Change, Cursor, Error, Method, Numbers, Progress, Result, Scan, Source, Tracking, Witness,
+    Change, ChangeCheck, Cursor, Error, Method, Numbers, Progress, Result, Scan, Source, Tracking,
 };
 use crate::key::{StoredKey, is_canonical_integer};
 pub use download::Download;
@@ -141,14 +141,14 @@ impl Cursor for ListCursor {
         Tracking::by(Method::Rescan)
     }
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
+    fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
         Some(self.0.clone().map_or_else(|| Arc::new(Unchanging) as _, |file| file as _))
     }
 }
 
 struct Unchanging;
 
-impl Witness for Unchanging {
+impl ChangeCheck for Unchanging {
     fn is_unchanged(&self) -> bool {
         true
     }

@@ -94,7 +94,7 @@ struct Shape {
     delimiter: u8,
     /// The title rows and the header.
     skipped_rows: usize,
-    /// Nothing, if each row is to have only one cell.
+    /// This is `None` if each row is to have only one cell.
     column: Option<usize>,
     width: usize,
 }

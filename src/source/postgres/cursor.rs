@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
-use super::log::{Health, Log, MAX_ROWS_AT_ONCE};
+use super::log::{Log, MAX_ROWS_AT_ONCE};
 use super::plan::{self, Reading};
 use super::{literal, table_name};
 use crate::key::StoredKey;
 use crate::source::server::Session;
+use crate::source::tracking::Way;
 use crate::source::{
-    Change, Column, Cursor, Error, KeyQueries, Method, Progress, Result, ServerUrl, Tracking,
+    Change, Column, Cursor, Error, KeyQueries, Progress, Result, ServerUrl, Tracking,
 };
 
 const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text";
@@ -19,24 +20,19 @@ const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text";
 const CATALOG_CHECK_WHILE_PROBING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Position {
+pub struct PostgresPosition {
     epoch: String,
     snapshot: String,
     catalog: String,
 }
 
-enum Way {
-    Logs,
-    Probe { query: String, numeric: bool },
-    Rescan,
-}
-
 pub struct Following {
-    way: Way,
+    way: Way<String>,
+    is_numeric: bool,
     tracking: Tracking,
     /// Yields the snapshot and the catalog's fingerprint, and the log's rows that are new since `$1`.
     news_query: String,
-    position: Position,
+    position: PostgresPosition,
     /// Whether the last call found a change. The next one then does not first ask if there is one.
     is_busy: bool,
     catalog_checked: Instant,
@@ -55,35 +51,29 @@ impl Following {
         );
         // Before the triggers are checked, so that any later change to them shows.
         let row = connection.client.query_one(&state, &[]).await?;
-        let position =
-            Position { epoch: connection.epoch.clone(), snapshot: row.get(0), catalog: row.get(1) };
+        let position = PostgresPosition {
+            epoch: connection.epoch.clone(),
+            snapshot: row.get(0),
+            catalog: row.get(1),
+        };
         let mut news_query = format!(
             "SELECT NULL::bool, NULL::bool, concat_ws(' ', s, c) FROM ({state}) state (s, c) WHERE $1::text IS NOT NULL"
         );
 
-        let (mut sound, mut fault) = (0, None);
+        let mut logs = Vec::new();
         for column in columns {
-            match Log(column).health(connection).await? {
-                Health::Sound => sound += 1,
-                Health::Faulty(cause) => fault = Some(cause),
-                Health::Absent => {}
-            }
+            logs.push(Log(column).health(connection).await?);
         }
-        let (way, tracking) = if sound > 0 && sound == columns.len() {
+        let (way, tracking) =
+            Way::choose(logs, plan::probe(connection, key_queries, readings).await?);
+        if let Way::Logs = way {
             for (column, reading) in columns.iter().zip(readings) {
                 news_query += &format!(" UNION ALL {}", Log(column).news(reading.is_numeric()));
             }
-            (Way::Logs, Tracking::by(Method::ChangeLog))
-        } else {
-            let fault = fault
-                .or((sound > 0).then(|| "only some of the set's columns have a change log".into()));
-            let probe = plan::probe(connection, key_queries, readings).await?;
-            let (tracking, numeric) =
-                (Tracking::without_log(&probe, fault), readings.iter().all(Reading::is_numeric));
-            (probe.map_or(Way::Rescan, |query| Way::Probe { query, numeric }), tracking)
-        };
+        }
         Ok(Self {
             way,
+            is_numeric: readings.iter().all(Reading::is_numeric),
             tracking,
             news_query,
             position,
@@ -92,7 +82,7 @@ impl Following {
         })
     }
 
-    pub fn resume_at(&mut self, position: Position) -> Result<()> {
+    pub fn resume_at(&mut self, position: PostgresPosition) -> Result<()> {
         self.position = position;
         self.is_busy = true;
         self.has_log().then_some(()).ok_or_else(Error::no_log_to_resume)
@@ -130,12 +120,14 @@ impl Following {
                 return Ok(Progress::Current);
             }
         }
-        let Way::Probe { query, numeric } = &self.way else {
+        let Way::Probe(query) = &self.way else {
             return Err(Error::Changed("database"));
         };
         let statement = connection.prepared(query).await?;
         let found = connection.client.query(&statement, &[&waiting]).await?;
-        found.iter().for_each(|row| apply(Change::Found(StoredKey::new(row.get(0), *numeric))));
+        found
+            .iter()
+            .for_each(|row| apply(Change::Found(StoredKey::new(row.get(0), self.is_numeric))));
         Ok(Progress::Probed)
     }
 

@@ -6,6 +6,7 @@
 use super::connection::Connection;
 use super::{literal, table_name};
 use crate::source::selection::quote;
+use crate::source::tracking::LogHealth;
 use crate::source::{Column, LOG_ROWS_KEPT, Result};
 
 /// With more new rows than this, a scan is as good.
@@ -89,12 +90,6 @@ const IS_SOUND: &str = "
         AND tgqual IS NULL AND tgattr = '' AND prosrc = body))
     FROM (SELECT oid, 29, $4::text FROM parts UNION ALL SELECT to_regclass($2), 8, $5) wanted (oid, kind, body)";
 
-pub enum Health {
-    Absent,
-    Sound,
-    Faulty(String),
-}
-
 pub struct Log<'a>(pub &'a Column);
 
 impl Log<'_> {
@@ -130,7 +125,7 @@ impl Log<'_> {
         self.fill(REMOVE)
     }
 
-    pub async fn health(&self, connection: &Connection) -> Result<Health> {
+    pub async fn health(&self, connection: &Connection) -> Result<LogHealth> {
         let (table, bodies) =
             (table_name(&self.0.table), [RECORD, MARK_DELETIONS].map(|body| self.fill(body)));
         let row = connection
@@ -138,13 +133,15 @@ impl Log<'_> {
             .query_one(IS_SOUND, &[&table, &self.table(), &self.trigger(), &bodies[0], &bodies[1]])
             .await?;
         Ok(match (row.get(0), row.get(1)) {
-            (None, _) => Health::Absent,
-            (Some(true), true) if self.is_from_elsewhere(connection).await? => {
-                Health::Faulty(format!("{} was restored from another cluster's dump", self.table()))
+            (None, _) => LogHealth::Absent,
+            (Some(true), true) if self.is_from_elsewhere(connection).await? => LogHealth::Faulty(
+                format!("{} was restored from another cluster's dump", self.table()),
+            ),
+            (Some(true), true) => LogHealth::Sound,
+            (Some(false), _) => {
+                LogHealth::Faulty(format!("this role may not read {}", self.table()))
             }
-            (Some(true), true) => Health::Sound,
-            (Some(false), _) => Health::Faulty(format!("this role may not read {}", self.table())),
-            (_, false) => Health::Faulty(format!(
+            (_, false) => LogHealth::Faulty(format!(
                 "a trigger of the change log of {} is missing, altered or disabled",
                 self.0
             )),

@@ -13,7 +13,7 @@ use super::server::Session;
 use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Selection, ServerUrl, Source};
 use crate::key::{Match, StoredKey};
 use connection::Connection;
-use cursor::{Following, Position, PostgresCursor};
+use cursor::{Following, PostgresCursor, PostgresPosition};
 use log::Log;
 use plan::Reading;
 
@@ -35,7 +35,7 @@ impl Postgres {
 
     fn open(
         &self,
-        position: Option<Position>,
+        position: Option<PostgresPosition>,
         mut sink: Option<&mut dyn FnMut(StoredKey)>,
     ) -> Result<Scan> {
         let mut session = Session::new()?;

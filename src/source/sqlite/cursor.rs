@@ -10,37 +10,33 @@ use super::log::{Log, Mark};
 use super::probe::Probe;
 use super::scan::Plan;
 use super::watch::Watch;
-use crate::source::tracking::NoProbe;
+use crate::source::tracking::{LogHealth, NoProbe, Way};
 use crate::source::{
-    Change, Cursor, Error, KeyQueries, Method, Progress, Result, Tracking, Witness,
+    Change, ChangeCheck, Cursor, Error, KeyQueries, Method, Progress, Result, Tracking,
 };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Position {
+pub struct SqlitePosition {
     /// A migration may drop triggers and put them back, or move rows without them.
     schema_version: i64,
     marks: Vec<Mark>,
 }
 
-enum Way {
-    Logs(Vec<Log>),
-    Probe(Probe),
-    Rescan,
-}
-
 /// The best way to follow the database, and where it stands.
 pub struct Following {
-    way: Way,
+    way: Way<Probe>,
+    logs: Vec<Log>,
     tracking: Tracking,
-    pub position: Position,
+    pub position: SqlitePosition,
 }
 
 impl Following {
     pub fn by_rescan() -> Self {
         Self {
             way: Way::Rescan,
+            logs: Vec::new(),
             tracking: Tracking::by(Method::Rescan),
-            position: Position::default(),
+            position: SqlitePosition::default(),
         }
     }
 
@@ -52,33 +48,26 @@ impl Following {
         is_wal: bool,
     ) -> Result<Self> {
         let mut position =
-            Position { schema_version: schema_version(connection)?, marks: Vec::new() };
+            SqlitePosition { schema_version: schema_version(connection)?, marks: Vec::new() };
         let logs: Vec<Log> = key_queries.selection.columns().iter().map(Log::of).collect();
-        let mut fault = None;
-        if logs
-            .iter()
-            .try_fold(false, |any, log| log.is_installed(connection).map(|is| any | is))?
-        {
-            match logs.iter().map(|log| log.end(connection)).collect::<Result<Result<_, _>>>()? {
-                Ok(marks) => {
-                    position.marks = marks;
-                    return Ok(Self {
-                        way: Way::Logs(logs),
-                        tracking: Tracking::by(Method::ChangeLog),
-                        position,
-                    });
-                }
-                Err(cause) => fault = Some(cause),
-            }
+        let mut health = Vec::new();
+        for log in &logs {
+            health.push(match log.is_installed(connection)? {
+                false => LogHealth::Absent,
+                true => log.end(connection)?.map_or_else(LogHealth::Faulty, |mark| {
+                    position.marks.push(mark);
+                    LogHealth::Sound
+                }),
+            });
         }
         let probe = Probe::plan(connection, key_queries, plans)?;
         let probe = if is_wal { probe } else { Err(NoProbe::RollbackJournal) };
-        let tracking = Tracking::without_log(&probe, fault);
-        Ok(Self { way: probe.map_or(Way::Rescan, Way::Probe), tracking, position })
+        let (way, tracking) = Way::choose(health, probe);
+        Ok(Self { way, logs, tracking, position })
     }
 
     pub fn has_log(&self) -> bool {
-        matches!(self.way, Way::Logs(_))
+        matches!(self.way, Way::Logs)
     }
 
     fn read(
@@ -95,8 +84,9 @@ impl Following {
             return Err(Error::Lost("the schema has changed".into()));
         }
         match &self.way {
-            Way::Logs(logs) => {
-                let marks = logs
+            Way::Logs => {
+                let marks = self
+                    .logs
                     .iter()
                     .zip(&self.position.marks)
                     .map(|(log, mark)| log.read(connection, *mark, apply));
@@ -142,14 +132,14 @@ impl Cursor for SqliteCursor {
             self.following.read(&database.connection, waiting, apply)
         });
         let (stamp, progress) = read.inspect_err(|_| self.following.position = before)?;
-        // Only now that the filter has the new keys may the witness vouch for it.
+        // Only now that the filter has the new keys may the change check vouch for it.
         if progress == Progress::Current {
             self.watch.accept(stamp);
         }
         Ok(progress)
     }
 
-    fn witness(&self) -> Option<Arc<dyn Witness>> {
+    fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
         Some(self.watch.clone())
     }
 

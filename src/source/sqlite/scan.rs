@@ -142,7 +142,7 @@ impl Plan {
                 read_piece(connection.prepare(&self.query)?.query([])?, None, sink).map(drop)
             })?,
             Some(Pieces { first, ties, next }) => {
-                let mut position: Option<Position> = None;
+                let mut position: Option<LastRow> = None;
                 loop {
                     let transaction = connection.unchecked_transaction()?;
                     let mut statement =
@@ -214,7 +214,7 @@ pub(super) fn uses_index(connection: &Connection, query: &str) -> bool {
 }
 
 /// The last row of a piece.
-struct Position {
+struct LastRow {
     key: Saved,
     order: Saved,
 }
@@ -224,7 +224,7 @@ fn read_piece(
     mut rows: Rows,
     deadline: Option<Instant>,
     sink: &mut dyn FnMut(StoredKey),
-) -> Result<Option<Position>> {
+) -> Result<Option<LastRow>> {
     shortcut::clear();
     let mut count = 0;
     while let Some(row) = rows.next()? {
@@ -234,7 +234,7 @@ fn read_piece(
         if count >= KEYS_BETWEEN_CLOCK_READS {
             if deadline.is_some_and(|end| Instant::now() > end) {
                 let order = row.get_ref(row.as_ref().column_count() - 1)?;
-                return Ok(Some(Position { key: Saved::new(key), order: Saved::new(order) }));
+                return Ok(Some(LastRow { key: Saved::new(key), order: Saved::new(order) }));
             }
             count = 0;
         }
@@ -243,7 +243,7 @@ fn read_piece(
 }
 
 /// The next piece starts after every row that sorts like the last one, so those are read now.
-fn read_ties(mut rows: Rows, last: &Position, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
+fn read_ties(mut rows: Rows, last: &LastRow, sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
     let mut skipped_last = false;
     while let Some(row) = rows.next()? {
         let key = row.get_ref(0)?;

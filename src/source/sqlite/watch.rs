@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 
 use super::database::{Database, SCAN_PATIENCE};
 use super::raw::{self, FileHeader, WalHeader};
+use crate::source::file_notifier::FileNotifier;
 use crate::source::file_state::FileState;
-use crate::source::tripwire::Tripwire;
-use crate::source::{Error, Result, Witness};
+use crate::source::{ChangeCheck, Error, Result};
 
 /// Differs after every commit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,14 +31,14 @@ pub struct Watch {
     path: PathBuf,
     /// In WAL mode, the index that we have mapped.
     wal_index: Option<(PathBuf, FileState)>,
-    state: Mutex<State>,
+    state: Mutex<WatchState>,
 }
 
-struct State {
+struct WatchState {
     /// A connection of its own, so that a check never waits for a query.
     database: Database,
     accepted: Option<Stamp>,
-    tripwire: Tripwire,
+    notifier: FileNotifier,
     /// The file when we last looked, unless the path then led elsewhere.
     file: Option<FileState>,
 }
@@ -62,10 +62,10 @@ impl Watch {
         let wal_index = (mode == "wal").then(|| FileState::of(&index).map(|file| (index, file)));
         let wal_index = wal_index.transpose().map_err(Error::unavailable)?;
         let paths = wal_index.iter().map(|(index, _)| index.clone()).chain([path.into()]);
-        let state = State {
+        let state = WatchState {
             database,
             accepted: None,
-            tripwire: Tripwire::new(paths.collect()),
+            notifier: FileNotifier::new(paths.collect()),
             file: None,
         };
         Ok(Self { path: path.into(), wal_index, state: Mutex::new(state) })
@@ -102,7 +102,7 @@ impl Watch {
         result
     }
 
-    /// Nothing, if the file was replaced. In WAL mode, it is no newer than what any later read sees.
+    /// Returns `None` if the file was replaced. In WAL mode, it is no newer than what any later read sees.
     pub fn stamp_now(&self) -> Option<Stamp> {
         let state = &mut *self.state.lock();
         Some(Stamp { file: self.file(state, true)?, journal: self.journal(&state.database)? })
@@ -113,7 +113,7 @@ impl Watch {
         self.state.lock().accepted = Some(stamp);
     }
 
-    /// Like [`Witness::is_unchanged`], but also notices a new mount.
+    /// Like [`ChangeCheck::is_unchanged`], but also notices a new mount.
     pub fn is_unchanged_on_inspection(&self) -> bool {
         self.has_accepted_stamp(true)
     }
@@ -127,9 +127,9 @@ impl Watch {
         })
     }
 
-    /// Nothing, if the path no longer leads to the files that we opened.
-    fn file(&self, state: &mut State, inspect: bool) -> Option<FileState> {
-        if state.tripwire.is_tripped() || inspect {
+    /// Returns `None` if the path no longer leads to the files that we opened.
+    fn file(&self, state: &mut WatchState, inspect: bool) -> Option<FileState> {
+        if state.notifier.has_event() || inspect {
             let still = |path: &Path, opened: &FileState| {
                 FileState::of(path).ok().filter(|file| file.is_same_file(opened))
             };
@@ -140,7 +140,7 @@ impl Watch {
         state.file
     }
 
-    /// Nothing, if the journal mode is not the one that we found.
+    /// Returns `None` if the journal mode is not the one that we found.
     fn journal(&self, database: &Database) -> Option<Journal> {
         match self.is_wal() {
             true => raw::wal_header(&database.connection).map(Journal::Wal),
@@ -151,7 +151,7 @@ impl Watch {
     }
 }
 
-impl Witness for Watch {
+impl ChangeCheck for Watch {
     fn is_unchanged(&self) -> bool {
         self.has_accepted_stamp(false)
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::client::Client;
-use super::deadline::Deadline;
 use crate::message::Wire;
+use crate::proxy::client::Client;
+use crate::proxy::deadline::Deadline;
 
 /// As a [`Client`], its request has no body.
-pub(super) struct Outbox<W> {
+pub(in crate::proxy) struct Outbox<W> {
     pub stream: W,
     pub wire: Wire,
     pub deadline: Deadline,

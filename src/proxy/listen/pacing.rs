@@ -16,7 +16,7 @@ const MANY_CONNECTIONS: u64 = 32;
 const FULL_TURN_REQUESTS: u64 = 12;
 
 #[derive(Default)]
-pub(super) struct Pacing {
+pub(in crate::proxy) struct Pacing {
     window_start: Moment,
     requests_at_window_start: u64,
     requests_at_last_turn: u64,

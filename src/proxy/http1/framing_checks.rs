@@ -2,12 +2,12 @@
 
 use std::mem::MaybeUninit;
 
-use super::body::{Body, Piece};
 use super::fast_lane::{self, MAX_HEADERS, Parsed};
-use super::inbox::Inbox;
 use super::pingora_lane::{self, Lent};
-use super::{Limits, Timeouts};
 use crate::message::Header;
+use crate::proxy::inbox::Inbox;
+use crate::proxy::upstream::body::{Body, Piece};
+use crate::proxy::{Limits, Timeouts};
 
 fn sorted<'a>(headers: impl Iterator<Item = Header<'a>>) -> Vec<(String, &'a [u8])> {
     let mut headers: Vec<_> =

@@ -7,7 +7,7 @@ use std::task::Poll;
 /// then all write. One barrier then serves them all, and each step's code stays in the cache.
 ///
 /// Tokio's `yield_now` would also poll the operating system.
-pub async fn let_others_catch_up() {
+pub async fn yield_batch() {
     let mut yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut yielded, true) {

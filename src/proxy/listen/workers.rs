@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 
-use super::Proxy;
 use super::admission::accept;
+use super::connection_table::ConnectionTable;
 use super::listener::{Acceptor, Listener};
 use super::pacing::Pacing;
-use super::roster::Roster;
-use super::status::WorkerCounts;
-use super::worker::Worker;
 use crate::clock::Moment;
+use crate::proxy::Proxy;
+use crate::proxy::status::WorkerCounts;
+use crate::proxy::worker::Worker;
 
 const ACCEPTING_WORKER: usize = 0;
 /// A worker looks for new events when it runs out of work, or after this many steps.
@@ -26,7 +26,7 @@ pub struct Workers {
     proxy: Arc<Proxy>,
     all: Arc<[Arc<Worker>]>,
     acceptors: Vec<JoinHandle<()>>,
-    roster: Arc<Mutex<Roster>>,
+    table: Arc<Mutex<ConnectionTable>>,
 }
 
 impl Workers {
@@ -50,7 +50,7 @@ impl Workers {
             Ok(Arc::new(worker))
         };
         let all = (0..proxy.counts.len()).map(start).collect::<io::Result<_>>()?;
-        Ok(Self { proxy, all, acceptors: Vec::new(), roster: Arc::default() })
+        Ok(Self { proxy, all, acceptors: Vec::new(), table: Arc::default() })
     }
 
     pub fn listen(&mut self, listener: &Listener, is_tls: bool) -> io::Result<()> {
@@ -59,7 +59,7 @@ impl Workers {
         self.acceptors.push(runtime.spawn(accept(
             Acceptor::new(listener)?,
             self.all.clone(),
-            self.roster.clone(),
+            self.table.clone(),
             is_tls,
         )));
         Ok(())

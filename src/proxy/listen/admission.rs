@@ -10,21 +10,22 @@ use tokio::task::AbortHandle;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
+use super::connection_table::{Activity, ConnectionTable};
 use super::listener::Acceptor;
-use super::roster::{Roster, Seat};
-use super::socket::{Accepted, Socket};
-use super::worker::Worker;
-use super::{Peer, Site, connection};
 use crate::clock::Moment;
+use crate::proxy::http1::connection;
+use crate::proxy::socket::{Accepted, Socket};
+use crate::proxy::worker::Worker;
+use crate::proxy::{Peer, Site};
 
 /// For sources, state and the admin listener. A fifth of the rest is for idle links to the service.
 const RESERVED_DESCRIPTORS: u64 = 128;
 
 /// Deals connections out in turn, which spreads them more evenly than the kernel would.
-pub(super) async fn accept(
+pub(in crate::proxy) async fn accept(
     acceptor: Acceptor,
     workers: Arc<[Arc<Worker>]>,
-    roster: Arc<Mutex<Roster>>,
+    table: Arc<Mutex<ConnectionTable>>,
     is_tls: bool,
 ) {
     let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
@@ -48,10 +49,10 @@ pub(super) async fn accept(
                     (needed >= affordable).then_some("the limit on open files allows no more")
                 };
                 shortage.inspect(|cause| complain(cause));
-                let mut roster = roster.lock();
-                if shortage.is_none() || roster.evict_one(Moment::now()) {
-                    let (seat, peer) = (Seat::new(), Peer { address, is_tls });
-                    roster.add(seat.clone(), worker.clone().adopt(accepted, peer, seat));
+                let mut table = table.lock();
+                if shortage.is_none() || table.evict_one(Moment::now()) {
+                    let (activity, peer) = (Activity::new(), Peer { address, is_tls });
+                    table.add(activity.clone(), worker.clone().adopt(accepted, peer, activity));
                 }
             }
             // The kernel queues connections meanwhile.
@@ -59,7 +60,7 @@ pub(super) async fn accept(
                 if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | ENOBUFS)) =>
             {
                 complain(&error);
-                roster.lock().evict_one(Moment::now());
+                table.lock().evict_one(Moment::now());
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             // One connection has failed before we got to it.
@@ -69,13 +70,18 @@ pub(super) async fn accept(
 }
 
 impl Worker {
-    fn adopt(self: Arc<Self>, mut accepted: Accepted, peer: Peer, seat: Arc<Seat>) -> AbortHandle {
-        accepted.seat = Some(seat.clone());
+    fn adopt(
+        self: Arc<Self>,
+        mut accepted: Accepted,
+        peer: Peer,
+        activity: Arc<Activity>,
+    ) -> AbortHandle {
+        accepted.activity = Some(activity.clone());
         let (open, runtime) = (OpenConnection::new(self.clone()), self.runtime.clone());
         let task = runtime.spawn(async move {
             let _open = open;
             // A client that fails or leaves is nothing to report.
-            self.serve(Box::new(accepted), peer, &seat).await.ok();
+            self.serve(Box::new(accepted), peer, &activity).await.ok();
         });
         task.abort_handle()
     }
@@ -84,7 +90,7 @@ impl Worker {
         self: &Arc<Self>,
         mut socket: Socket,
         peer: Peer,
-        seat: &Seat,
+        activity: &Activity,
     ) -> io::Result<()> {
         if peer.is_tls {
             let Site { tls: Some(ref config), timeouts, .. } = *self.proxy.site() else {
@@ -99,7 +105,7 @@ impl Worker {
             );
         }
         // Boxed, or spawning would copy its large state several times.
-        Box::pin(connection::serve(self, socket, peer, seat)).await
+        Box::pin(connection::serve(self, socket, peer, activity)).await
     }
 }
 

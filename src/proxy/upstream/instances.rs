@@ -15,11 +15,11 @@ use pingora_core::connectors::{ConnectorOptions, TransportConnector};
 use pingora_core::upstreams::peer::HttpPeer;
 use tracing::{info, warn};
 
-use super::Address;
-use super::client::Nobody;
 use super::link::{Link, Sending};
-use super::status::UpstreamCounts;
 use crate::clock::Moment;
+use crate::proxy::Address;
+use crate::proxy::client::Nobody;
+use crate::proxy::status::UpstreamCounts;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECKS_PER_LOOKUP: u32 = 5;
@@ -79,7 +79,7 @@ impl Origin {
 }
 
 /// One address of one origin.
-pub(super) struct Backend {
+pub(in crate::proxy) struct Backend {
     pub origin: Origin,
     address: Address,
     is_reachable: AtomicBool,
@@ -154,7 +154,7 @@ impl Upstreams {
         Ok(upstreams)
     }
 
-    pub(super) fn counts(&self) -> UpstreamCounts {
+    pub(in crate::proxy) fn counts(&self) -> UpstreamCounts {
         let backends = self.backends.load();
         UpstreamCounts {
             total: backends.len(),
@@ -183,14 +183,14 @@ impl Upstreams {
     }
 
     /// Every backend: first those that are up, starting with a random one.
-    pub(super) fn candidates(&self) -> smallvec::SmallVec<[Arc<Backend>; 4]> {
+    pub(in crate::proxy) fn candidates(&self) -> smallvec::SmallVec<[Arc<Backend>; 4]> {
         let mut backends: smallvec::SmallVec<_> = self.backends.load().iter().cloned().collect();
         fastrand::shuffle(&mut backends);
         backends.sort_by_cached_key(|backend: &Arc<Backend>| !backend.is_up());
         backends
     }
 
-    pub(super) async fn connect(&self, backend: &Backend) -> io::Result<Box<Link>> {
+    pub(in crate::proxy) async fn connect(&self, backend: &Backend) -> io::Result<Box<Link>> {
         let attempt = async { self.connector.new_stream(&backend.peer()?).await };
         let result = tokio::time::timeout(self.settings.connect_timeout, attempt).await;
         let result = result.map_err(io::Error::from).and_then(|stream| {

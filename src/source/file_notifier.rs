@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-pub struct Tripwire {
+pub struct FileNotifier {
     paths: Vec<PathBuf>,
     /// Without it, every check is an alarm, and the caller looks for itself.
     notifier: Option<system::Notifier>,
 }
 
-impl Tripwire {
+impl FileNotifier {
     pub fn new(paths: Vec<PathBuf>) -> Self {
         Self { notifier: system::Notifier::new(&paths).ok(), paths }
     }
@@ -17,7 +17,7 @@ impl Tripwire {
     ///
     /// The kernel queues an event before the call that caused it returns. It reports neither
     /// mounts nor writes through a memory map.
-    pub fn is_tripped(&mut self) -> bool {
+    pub fn has_event(&mut self) -> bool {
         let tripped = self.notifier.as_mut().map(|notifier| notifier.take_events(&self.paths));
         tripped.and_then(Result::ok).unwrap_or_else(|| {
             self.notifier = None;
@@ -138,11 +138,11 @@ mod tests {
             run(
                 "mkdir v1 v2 && touch v1/keys v2/keys && ln -s v1 current && ln -s current/keys link",
             );
-            let mut tripwire = Tripwire::new(vec![folder.path().join("link")]);
+            let mut notifier = FileNotifier::new(vec![folder.path().join("link")]);
             run("touch v1/other && cat link");
-            assert_eq!(tripwire.is_tripped(), tripwire.notifier.is_none());
+            assert_eq!(notifier.has_event(), notifier.notifier.is_none());
             run(change);
-            assert!(tripwire.is_tripped(), "{change}");
+            assert!(notifier.has_event(), "{change}");
         }
     }
 }

@@ -6,19 +6,19 @@ use super::follower::{Follower, Message, ScanOrder};
 use super::{KeySet, Settings};
 use crate::source::Source;
 
-pub struct Stepped {
+pub struct ManualDriver {
     follower: Follower,
     inbox: Receiver<Message>,
 }
 
-impl Stepped {
+impl ManualDriver {
     pub fn new(settings: Settings, source: Box<dyn Source>) -> (KeySet, Self) {
         let (set, follower, inbox) = KeySet::at_rest(settings, source).unwrap();
         (set, Self { follower, inbox })
     }
 
-    pub fn turn(&mut self) {
-        _ = self.follower.turn(self.inbox.try_iter());
+    pub fn step(&mut self) {
+        _ = self.follower.step(self.inbox.try_iter());
         self.follower.saver.finish_commit();
     }
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 use pingora_core::protocols::Stream;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
-use super::Socket;
-use super::client::Client;
-use super::deadline::Deadline;
-use super::inbox::Inbox;
 use crate::clock::Moment;
 use crate::message::Wire;
+use crate::proxy::Socket;
+use crate::proxy::client::Client;
+use crate::proxy::deadline::Deadline;
+use crate::proxy::inbox::Inbox;
 
-pub(super) struct Link {
+pub(in crate::proxy) struct Link {
     stream: Stream,
     pub inbox: Inbox,
     /// The request, as far as it has been written and not sent.
@@ -25,7 +25,7 @@ pub(super) struct Link {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sending {
+pub(in crate::proxy) enum Sending {
     /// More of the body is to come from the client.
     Body,
     /// The rest of the request is in the link's wire.
@@ -35,7 +35,7 @@ pub(super) enum Sending {
     Abandoned,
 }
 
-pub(super) enum Failure {
+pub(in crate::proxy) enum Failure {
     Client(io::Error),
     Service(io::Error),
 }

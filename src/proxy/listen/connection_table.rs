@@ -16,7 +16,7 @@ const MIN_TIME_BETWEEN_SEARCHES: Duration = Duration::from_millis(50);
 
 /// In the order of eviction.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+enum ConnectionState {
     /// No whole request has come since this moment.
     Idle(Moment),
     /// The latest request began at this moment.
@@ -26,52 +26,52 @@ enum State {
     },
 }
 
-/// One connection's place in the roster.
-pub(super) struct Seat(Mutex<State>);
+/// What one connection is doing.
+pub(in crate::proxy) struct Activity(Mutex<ConnectionState>);
 
-impl Seat {
+impl Activity {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State::Idle(Moment::now()))))
+        Arc::new(Self(Mutex::new(ConnectionState::Idle(Moment::now()))))
     }
 
     /// Fails if the connection was evicted while idle, so that its request is not cut off halfway.
     pub fn mark_busy(&self, now: Moment) -> io::Result<()> {
         match &mut *self.0.lock() {
-            State::Evicted { .. } => return Err(io::ErrorKind::ConnectionAborted.into()),
-            state => *state = State::Busy(now),
+            ConnectionState::Evicted { .. } => return Err(io::ErrorKind::ConnectionAborted.into()),
+            state => *state = ConnectionState::Busy(now),
         }
         Ok(())
     }
 
     pub fn was_cut_off(&self) -> bool {
-        *self.0.lock() == State::Evicted { was_busy: true }
+        *self.0.lock() == ConnectionState::Evicted { was_busy: true }
     }
 
     pub fn mark_idle(&self, now: Moment) {
-        if let state @ State::Busy(_) = &mut *self.0.lock() {
-            *state = State::Idle(now);
+        if let state @ ConnectionState::Busy(_) = &mut *self.0.lock() {
+            *state = ConnectionState::Idle(now);
         }
     }
 }
 
-type Member = (Arc<Seat>, AbortHandle);
+type Member = (Arc<Activity>, AbortHandle);
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(in crate::proxy) struct ConnectionTable {
     members: Vec<Member>,
     sweep_at: usize,
     /// As the last search found them, the first to go last.
-    candidates: Vec<(State, Member)>,
+    candidates: Vec<(ConnectionState, Member)>,
     next_search: Moment,
 }
 
-impl Roster {
-    pub fn add(&mut self, seat: Arc<Seat>, task: AbortHandle) {
+impl ConnectionTable {
+    pub fn add(&mut self, activity: Arc<Activity>, task: AbortHandle) {
         if self.members.len() >= self.sweep_at {
             self.members.retain(|(_, task)| !task.is_finished());
             self.sweep_at = self.members.len() * 2 + 16;
         }
-        self.members.push((seat, task));
+        self.members.push((activity, task));
     }
 
     /// Closes the connection that has been idle longest, or else busy longest. Says whether there was one.
@@ -79,10 +79,12 @@ impl Roster {
         if now >= self.next_search {
             self.search(now);
         }
-        while let Some((found, (seat, task))) = self.candidates.pop() {
-            let mut state = seat.0.lock();
+        while let Some((found, (activity, task))) = self.candidates.pop() {
+            let mut state = activity.0.lock();
             if *state == found && !task.is_finished() {
-                *state = State::Evicted { was_busy: matches!(found, State::Busy(_)) };
+                *state = ConnectionState::Evicted {
+                    was_busy: matches!(found, ConnectionState::Busy(_)),
+                };
                 task.abort();
                 return true;
             }
@@ -95,9 +97,9 @@ impl Roster {
         let candidates = self.members.iter().filter_map(|member| {
             let state = *member.0.0.lock();
             let may_go = match state {
-                State::Idle(since) => now.since(since) >= MIN_IDLE,
-                State::Busy(since) => now.since(since) >= MIN_BUSY,
-                State::Evicted { .. } => false,
+                ConnectionState::Idle(since) => now.since(since) >= MIN_IDLE,
+                ConnectionState::Busy(since) => now.since(since) >= MIN_BUSY,
+                ConnectionState::Evicted { .. } => false,
             };
             may_go.then(|| (state, member.clone()))
         });

@@ -9,19 +9,20 @@ use arc_swap::Cache;
 use http::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::client::{Client, Incoming, Upload};
-use super::deadline::Deadline;
-use super::exchange::exchange;
 use super::fast_lane::{self, MAX_HEADERS, Parsed};
-use super::forward::Ending;
-use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::roster::Seat;
-use super::worker::Worker;
-use super::{Peer, Site, Socket, http2, pingora_lane};
+use super::pingora_lane;
+use crate::batch::yield_batch;
 use crate::clock::Moment;
 use crate::message::{Dialect, Request, Wire, has_connection_option};
-use crate::turn::let_others_catch_up;
+use crate::proxy::client::{Client, Incoming, Upload};
+use crate::proxy::deadline::Deadline;
+use crate::proxy::exchange::exchange;
+use crate::proxy::inbox::Inbox;
+use crate::proxy::listen::connection_table::Activity;
+use crate::proxy::upstream::forward::Ending;
+use crate::proxy::worker::Worker;
+use crate::proxy::{Peer, Site, Socket, http2};
 
 /// Answers to pipelined requests are sent together, up to this size.
 const MAX_BATCH_BYTES: usize = 64 * 1024;
@@ -37,11 +38,11 @@ struct Connection {
     head_began: Option<Moment>,
 }
 
-pub(super) async fn serve(
+pub(in crate::proxy) async fn serve(
     worker: &Arc<Worker>,
     socket: Socket,
     peer: Peer,
-    seat: &Seat,
+    activity: &Activity,
 ) -> io::Result<()> {
     let outbox = Outbox {
         stream: socket,
@@ -56,11 +57,11 @@ pub(super) async fn serve(
         arrived: Moment::NEVER,
         head_began: None,
     };
-    connection.run(worker, seat).await
+    connection.run(worker, activity).await
 }
 
 impl Connection {
-    async fn run(mut self, worker: &Arc<Worker>, seat: &Seat) -> io::Result<()> {
+    async fn run(mut self, worker: &Arc<Worker>, activity: &Activity) -> io::Result<()> {
         let mut sites = Cache::new(&worker.proxy.site);
         let mut may_send_more = false;
         while !self.outbox.wire.closing {
@@ -69,7 +70,7 @@ impl Connection {
             let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
             let ending = match fast_lane::parse(&self.inbox.bytes, &mut slots) {
                 Parsed::Incomplete => {
-                    self.read_more(site, seat).await?;
+                    self.read_more(site, activity).await?;
                     may_send_more = self.outbox.wire.closing;
                     continue;
                 }
@@ -91,7 +92,7 @@ impl Connection {
                     };
                     self.outbox.wire.dialect = Dialect::Http11;
                     self.outbox.wire.closing = has_connection_option(headers, "close");
-                    seat.mark_busy(self.arrived)?;
+                    activity.mark_busy(self.arrived)?;
                     let ending = exchange(worker, site, &incoming, &mut self.outbox).await?;
                     self.inbox.consume(length);
                     ending
@@ -101,10 +102,10 @@ impl Connection {
                     let socket =
                         tokio::io::join(io::Cursor::new(self.inbox.bytes).chain(reading), writing);
                     drop(sites);
-                    return Box::pin(http2::serve(worker, socket, self.peer, seat)).await;
+                    return Box::pin(http2::serve(worker, socket, self.peer, activity)).await;
                 }
                 Parsed::Simple(_) | Parsed::Other => {
-                    seat.mark_busy(self.arrived)?;
+                    activity.mark_busy(self.arrived)?;
                     let serve = pingora_lane::serve_one(
                         worker,
                         site,
@@ -135,16 +136,16 @@ impl Connection {
         self.close(may_send_more).await
     }
 
-    async fn read_more(&mut self, site: &Site, seat: &Seat) -> io::Result<()> {
+    async fn read_more(&mut self, site: &Site, activity: &Activity) -> io::Result<()> {
         if self.inbox.bytes.len() > site.limits.header_bytes() {
             self.outbox.wire.refuse(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
             return Ok(());
         }
         if !self.outbox.wire.bytes.is_empty() {
-            let_others_catch_up().await;
+            yield_batch().await;
             self.outbox.flush().await?;
         }
-        seat.mark_idle(self.arrived);
+        activity.mark_idle(self.arrived);
         let limit = match self.inbox.bytes.is_empty() {
             true => site.timeouts.idle,
             false => {
@@ -156,7 +157,7 @@ impl Connection {
         match self.outbox.deadline.within(limit, read).await {
             Ok(true) => {
                 self.arrived = Moment::now();
-                let_others_catch_up().await;
+                yield_batch().await;
             }
             Err(_) if self.head_began.is_some() => {
                 self.outbox.wire.refuse(StatusCode::REQUEST_TIMEOUT)

@@ -13,7 +13,7 @@ use socket2::{Domain, SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::socket::Accepted;
+use crate::proxy::socket::Accepted;
 
 const BACKLOG: i32 = 4096;
 

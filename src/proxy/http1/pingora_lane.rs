@@ -15,17 +15,17 @@ use pingora_core::protocols::{self, SocketDigest, TimingDigest, raw_connect::Pro
 use pingora_http::RequestHeader;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
 
-use super::client::{Client, Incoming, Upload};
-use super::exchange::exchange;
-use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::worker::Worker;
-use super::{Limits, Peer, Site, Socket, Timeouts};
 use crate::clock::Moment;
 use crate::message::{Dialect, Header, Request, Wire, has_connection_option};
+use crate::proxy::client::{Client, Incoming, Upload};
+use crate::proxy::exchange::exchange;
+use crate::proxy::inbox::Inbox;
+use crate::proxy::worker::Worker;
+use crate::proxy::{Limits, Peer, Site, Socket, Timeouts};
 
 /// Returns the outbox. Whatever followed the request is then back in the inbox.
-pub(super) async fn serve_one(
+pub(in crate::proxy) async fn serve_one(
     worker: &Arc<Worker>,
     site: &Site,
     inbox: &mut Inbox,
@@ -65,7 +65,7 @@ pub(super) async fn serve_one(
 }
 
 /// A session that reads the inbox first, and the request's target if that was hidden from it.
-pub(super) fn begin(inbox: &mut Inbox, rest: Lent) -> (HttpSession, Option<String>) {
+pub(in crate::proxy) fn begin(inbox: &mut Inbox, rest: Lent) -> (HttpSession, Option<String>) {
     let mut session = HttpSession::new(Box::new(rest));
     session.set_pipelining_enabled(true);
     let target = hide_target(&mut inbox.bytes);
@@ -88,7 +88,7 @@ fn hide_target(head: &mut [u8]) -> Option<String> {
     Some(target)
 }
 
-pub(super) async fn read_head(
+pub(in crate::proxy) async fn read_head(
     session: &mut HttpSession,
     timeouts: Timeouts,
     limits: Limits,
@@ -182,7 +182,7 @@ impl Client for SessionClient {
 
 /// Pingora wants to own a whole stream. It gets one that only reads, and that we can take back.
 #[derive(Default)]
-pub(super) struct Lent(Arc<Mutex<Option<ReadHalf<Socket>>>>);
+pub(in crate::proxy) struct Lent(Arc<Mutex<Option<ReadHalf<Socket>>>>);
 
 impl AsyncRead for Lent {
     fn poll_read(

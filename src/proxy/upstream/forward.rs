@@ -8,20 +8,20 @@ use http::StatusCode;
 use httparse::Status;
 use tracing::debug;
 
-use super::Site;
 use super::body::{Body, Piece, malformed};
-use super::client::{Client, Incoming, Upload};
+use super::instances::Backend;
 use super::link::{Failure, Link, Sending};
-use super::upstream::Backend;
-use super::worker::Worker;
 use crate::gate::{Handling, Ticket};
 use crate::message::{Dialect, Header, Response, Wire, end_to_end, has_connection_option, values};
+use crate::proxy::Site;
+use crate::proxy::client::{Client, Incoming, Upload};
+use crate::proxy::worker::Worker;
 
-pub(super) const MAX_RESPONSE_HEADERS: usize = 256;
+pub(in crate::proxy) const MAX_RESPONSE_HEADERS: usize = 256;
 /// A request that makes the service hang up is not passed on to every other instance.
 const MAX_SENDS: usize = 3;
 
-pub(super) enum Ending {
+pub(in crate::proxy) enum Ending {
     /// The response is written, and may wait for those to pipelined requests.
     Answered,
     Forwarded,
@@ -44,7 +44,7 @@ struct Reply {
     handling: Handling,
 }
 
-pub(super) async fn forward(
+pub(in crate::proxy) async fn forward(
     worker: &Worker,
     site: &Site,
     incoming: &Incoming<'_>,
