@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::filter::Seeds;
 use crate::key::{FoldBuffer, Match, Shape};
-use crate::route::{Feature, PlainRequest, Role};
+use crate::route::{Feature, PlainRequest, Role, Topic};
 
 pub struct Case<'a> {
     pub(super) plain: &'a PlainRequest<'a>,
@@ -22,8 +22,10 @@ pub struct Case<'a> {
     pub(super) credentials: Option<u64>,
     /// Identifies the key's parent, if it has one.
     pub(super) parent: Option<u64>,
-    /// The same as `parent` if that holds keys. All other parents are in class 0.
-    pub(super) parent_class: u64,
+    /// Identifies the site, and the parent if that holds keys. Each may have its own permissions.
+    pub(super) scope: u64,
+    /// The sum of the ids of all unlisted names, any of which may be a credential's.
+    pub(super) unlisted: u64,
 }
 
 impl<'a> Case<'a> {
@@ -33,14 +35,20 @@ impl<'a> Case<'a> {
         holds_keys: impl FnOnce(&str) -> bool,
     ) -> Self {
         let (mut value_hashes, mut combination) = (SmallVec::new(), 0u64);
+        let (mut site, mut unlisted) = (0u64, 0u64);
         for feature in plain.features.iter() {
             let hash = match feature.role {
                 Role::Credential => 0,
                 _ => combine(feature.id, seeds.digest(&feature.value)),
             };
             value_hashes.push(hash);
-            if feature.role == Role::Negotiation {
-                combination = combination.wrapping_add(hash);
+            match feature.role {
+                Role::Negotiation => combination = combination.wrapping_add(hash),
+                Role::Unknown | Role::Selector => unlisted = unlisted.wrapping_add(feature.id),
+                _ => {}
+            }
+            if feature.topic == Topic::Site && feature.role == Role::Negotiation {
+                site = site.wrapping_add(hash);
             }
         }
         let key = &*plain.key.text;
@@ -55,7 +63,8 @@ impl<'a> Case<'a> {
             combination,
             credentials: hash_of_credentials(&plain.features),
             parent: parent.map(|(_, hash)| hash),
-            parent_class: parent.filter(|(name, _)| holds_keys(name)).map_or(0, |(_, hash)| hash),
+            scope: site ^ parent.filter(|(name, _)| holds_keys(name)).map_or(0, |(_, hash)| hash),
+            unlisted,
         }
     }
 
@@ -74,8 +83,10 @@ impl<'a> Case<'a> {
     }
 
     /// Identifies this very spelling of the key, as asked in this way and with these credentials.
+    /// A service may hide a page from the internet alone, so that counts too.
     pub(super) fn question(&self) -> u64 {
-        let asker = self.combination.wrapping_add(self.credentials.unwrap_or(0));
+        let is_outsider = self.plain.features.iter().any(|own| own.public_address().is_some());
+        let asker = self.combination ^ self.credentials.unwrap_or(0) ^ u64::from(is_outsider);
         combine(asker, self.seeds.digest(self.plain.key.raw.as_bytes()))
     }
 

@@ -81,8 +81,9 @@ fn may_be_freed(role: Role) -> bool {
     matches!(role, Role::Inert | Role::Ignored | Role::Condition | Role::Unknown)
 }
 
-fn access_claim(case: &Case, credentials: Option<u64>) -> u64 {
-    combine(case.parent_class, credentials.unwrap_or(1))
+/// That such a client was let in, with these unlisted names.
+fn access_claim(case: &Case, credentials: Option<u64>, unlisted: u64) -> u64 {
+    combine(case.scope.wrapping_add(unlisted), credentials.unwrap_or(1))
 }
 
 /// These hold unless they are doubted.
@@ -118,19 +119,25 @@ impl Evidence {
         now: Moment,
         found: &mut impl FnMut(Gap<'a>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        if (case.credentials.is_none() || trust.is_none())
-            && !self.holds_after(access_claim(case, None), now)
-        {
+        let has_access = |credentials, unlisted| {
+            let holds = |unlisted| self.holds_after(access_claim(case, credentials, unlisted), now);
+            holds(0) || unlisted != 0 && holds(unlisted)
+        };
+        let trusted = case.credentials.filter(|_| trust.is_some());
+        if trusted.is_none() && !has_access(None, case.unlisted) {
             found(Gap::Anonymous)?;
-        } else if case.credentials.is_some()
-            && !self.holds_after(access_claim(case, case.credentials), now)
-        {
+        } else if case.credentials.is_some() && !has_access(case.credentials, case.unlisted) {
             found(Gap::Lease)?;
         }
         for (feature, claim) in case.features() {
             let is_covered = match self.claims.get(&claim) {
                 Some(until) if *until > now => true,
                 Some(&DOUBTED) => false,
+                _ if feature.role == Role::Unknown
+                    && !has_access(trusted, case.unlisted.wrapping_sub(feature.id)) =>
+                {
+                    false
+                }
                 _ => self.is_free(case, feature, now),
             };
             if !is_covered {
@@ -170,7 +177,8 @@ impl Evidence {
     /// The service gave this answer to a request that arrived at `now`.
     pub fn agree(&mut self, case: &Case, trust: Option<Duration>, now: Moment) {
         let lease = case.credentials.map(|_| now + trust.unwrap_or(PUBLIC_LEASE));
-        self.grant(access_claim(case, case.credentials), lease.unwrap_or(Moment::FOREVER));
+        let access = access_claim(case, case.credentials, case.unlisted);
+        self.grant(access, lease.unwrap_or(Moment::FOREVER));
         assumed_claims(case).for_each(|claim| _ = self.grant(claim, Moment::FOREVER));
         for (feature, claim) in case.features() {
             let until = match feature.role {
@@ -229,7 +237,9 @@ impl Evidence {
     }
 
     pub fn withdraw_access(&mut self, case: &Case) {
-        self.claims.remove(&access_claim(case, case.credentials));
+        for unlisted in [0, case.unlisted] {
+            self.claims.remove(&access_claim(case, case.credentials, unlisted));
+        }
     }
 
     fn doubt_value(&mut self, feature: &Feature, claim: u64) {
@@ -249,8 +259,7 @@ impl Required {
     fn is_shared_by(&self, value: &[u8]) -> bool {
         self.shared.as_ref().is_some_and(|pieces| {
             pieces.is_empty() || {
-                let mut value = SmallVec::<[u8; 256]>::from_slice(value);
-                value.make_ascii_lowercase();
+                let value = plain_spelling(value);
                 pieces.iter().all(|piece| memmem::find(&value, piece).is_some())
             }
         })
@@ -258,12 +267,17 @@ impl Required {
 
     /// Keeps of each piece the stretches that this value has too.
     fn narrow(&mut self, value: &[u8]) {
-        let value = value.to_ascii_lowercase();
+        let value = plain_spelling(value).into_vec();
         let Some(pieces) = &mut self.shared else {
             self.shared = Some(vec![value]);
             return;
         };
-        if pieces.iter().chain([&value]).any(|text| text.len() > MAX_COMPARED_BYTES) {
+        if value.len() > MAX_COMPARED_BYTES {
+            return;
+        }
+        // This value has all that the values share, so it can stand for one that is too long.
+        if pieces.iter().any(|piece| piece.len() > MAX_COMPARED_BYTES) {
+            *pieces = vec![value];
             return;
         }
         for piece in std::mem::take(pieces) {
@@ -276,6 +290,11 @@ impl Required {
             }
         }
     }
+}
+
+/// Two spellings of one value must not pass for unlike values.
+fn plain_spelling(value: &[u8]) -> SmallVec<[u8; 256]> {
+    percent_encoding::percent_decode(value).map(|byte| byte.to_ascii_lowercase()).collect()
 }
 
 /// Saves the claims that never expire, each with whether it holds.

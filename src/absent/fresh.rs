@@ -58,7 +58,7 @@ impl Difference<'_> {
     pub fn id(&self) -> Option<Range<usize>> {
         static WORDS: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r"nonce|trace|request|correlation|incident|event|reference|ray\b|[gu]uid|id(\b|-)",
+                r"nonce|trace|request|correlation|incident|ray\b|(error|event|span|req|log|transaction).?id",
             )
         });
         let start = self.start(u8::is_ascii_alphanumeric);

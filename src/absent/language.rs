@@ -13,14 +13,18 @@ use crate::message::list_items;
 const MAX_LANGUAGES: usize = 16;
 
 pub(super) struct Languages {
-    /// A hash of each tag, in the order of preference.
+    /// A hash of each language, in the order of preference. `de-CH,de` is one, and `de` another.
     tags: SmallVec<[u64; 8]>,
-    /// How many tags at the start are one language: two in `de-CH,de,en`.
-    leading: usize,
+    /// A hash of the first language's last tag: `de` in `de-CH,de,en`.
+    first_fallback: u64,
 }
 
 fn has_led(tag: u64) -> u64 {
     combine(3, tag)
+}
+
+fn may_follow(tag: u64) -> u64 {
+    combine(6, tag)
 }
 
 fn was_alone(tag: u64) -> u64 {
@@ -45,23 +49,25 @@ impl Languages {
             last_weight = weight;
             tags.push(tag);
         }
-        let without_region = tags.first()?.split('-').next();
-        Some(Self {
-            leading: 1 + usize::from(tags.get(1).copied() == without_region),
-            tags: tags.iter().map(|tag| case.seeds.digest(tag.as_bytes())).collect(),
-        })
+        let languages = tags.chunk_by(|tag, next| tag.split('-').next() == Some(next));
+        let hash = |sum, tag: &&str| combine(sum, case.seeds.digest(tag.as_bytes()));
+        let first_fallback = hash(0, languages.clone().next()?.last()?);
+        let tags = languages.map(|tags| tags.iter().fold(0, hash)).collect();
+        Some(Self { tags, first_fallback })
     }
 
     /// The claims that an answer to this list supports.
     pub fn shown(&self) -> impl Iterator<Item = u64> {
-        let (leading, is_alone) =
-            (self.tags[..self.leading].iter().copied(), self.leading == self.tags.len());
-        leading.clone().map(has_led).chain(leading.filter(move |_| is_alone).map(was_alone))
+        let leading = [self.tags[0], self.first_fallback];
+        let alone =
+            leading.map(was_alone).into_iter().take(if self.tags.len() == 1 { 2 } else { 0 });
+        [has_led(self.tags[0])].into_iter().chain(leading.map(may_follow)).chain(alone)
     }
 
     /// `is_default` says that the answer has come without the header too.
     pub fn are_covered(&self, is_default: bool, holds: impl Fn(u64) -> bool) -> bool {
-        self.tags.iter().all(|tag| holds(has_led(*tag)))
+        holds(has_led(self.tags[0]))
+            && self.tags[1..].iter().all(|tag| holds(may_follow(*tag)))
             && (is_default || self.tags.iter().any(|tag| holds(was_alone(*tag))))
     }
 }

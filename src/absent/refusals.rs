@@ -3,18 +3,20 @@
 //! Such a client could tell stored keys from missing ones if only the latter were answered. So a
 //! route forwards its misses until the service has answered one of them as usual.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 use super::case::{combine, hash_of_credentials};
 use super::thin_out;
 use crate::clock::Moment;
-use crate::filter::Seeds;
 use crate::message::{Header, values};
-use crate::route::Feature;
+use crate::route::{Feature, Topic};
 
 const MAX_REFUSALS: usize = 50_000;
 /// A rate limit lasts at least this long, unless `Retry-After` says otherwise.
@@ -22,16 +24,16 @@ const DEFAULT_RATE_LIMIT: Duration = Duration::from_secs(10);
 /// A client that has not been refused for this long is forgotten.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(3600);
 
-/// The three things by which a service may know a client.
-#[derive(Clone, Copy)]
+/// The things by which a service may know a client.
 struct Client {
-    address: u64,
+    /// Each counts alone, or a client could escape by adding a header.
+    addresses: SmallVec<[u64; 4]>,
     credentials: Option<u64>,
-    both: u64,
 }
 
+#[derive(Default)]
 pub struct Refusals {
-    seeds: Seeds,
+    hasher: RandomState,
     is_in_use: AtomicBool,
     by_client: RwLock<HashMap<u64, Refusal>>,
 }
@@ -43,45 +45,41 @@ struct Refusal {
     ended_on: Vec<u64>,
 }
 
-impl Default for Refusals {
-    fn default() -> Self {
-        Self { seeds: Seeds::random(), is_in_use: false.into(), by_client: RwLock::default() }
-    }
-}
-
 impl Refusals {
     pub fn is_refusal(status: u16) -> bool {
         matches!(status, 401 | 403 | 429)
     }
 
     fn client(&self, features: &[Feature]) -> Client {
-        let addresses = features.iter().filter(|feature| feature.is_address);
-        let address = addresses
-            .fold(0u64, |sum, feature| sum.wrapping_add(self.seeds.digest(&feature.value)));
-        let credentials = hash_of_credentials(features);
-        Client { address, credentials, both: combine(address, credentials.unwrap_or(0)) }
+        let public = features.iter().filter_map(Feature::public_address);
+        let mut addresses: SmallVec<_> =
+            public.map(|address| self.hasher.hash_one(address)).collect();
+        if addresses.is_empty() {
+            // Within a private network, a proxy's address looks like a client's.
+            let local = features.iter().filter(|feature| feature.topic == Topic::Address);
+            let hashes = local.map(|feature| self.hasher.hash_one(&*feature.value));
+            addresses.push(hashes.fold(0, u64::wrapping_add));
+        }
+        Client { addresses, credentials: hash_of_credentials(features) }
     }
 
     pub fn note(&self, features: &[Feature], status: u16, headers: &[Header], now: Moment) {
         let client = self.client(features);
-        let (marked, lasts) = match status {
+        let (marked, lasts): (Vec<u64>, _) = match status {
             429 => {
                 let seconds = values(headers, "retry-after")
                     .find_map(|value| str::from_utf8(value).ok()?.parse().ok());
-                (
-                    [Some(client.address), client.credentials],
-                    seconds.map_or(DEFAULT_RATE_LIMIT, Duration::from_secs),
-                )
+                (client.alone().collect(), seconds.map_or(DEFAULT_RATE_LIMIT, Duration::from_secs))
             }
             // Others at the same address have other credentials.
-            _ => ([Some(client.both), None], Duration::ZERO),
+            _ => (client.together().collect(), Duration::ZERO),
         };
         let mut by_client = self.by_client.write();
         if by_client.len() >= MAX_REFUSALS {
             by_client.retain(|_, refusal| now.since(refusal.since) < LONGEST_REFUSAL);
             thin_out(&mut by_client, MAX_REFUSALS * 3 / 4);
         }
-        for id in marked.into_iter().flatten() {
+        for id in marked {
             by_client.insert(id, Refusal { since: now, lasts, ended_on: Vec::new() });
         }
         self.is_in_use.store(true, Relaxed);
@@ -113,7 +111,15 @@ impl Refusals {
 }
 
 impl Client {
-    fn ids(self) -> impl Iterator<Item = u64> {
-        [self.address, self.both].into_iter().chain(self.credentials)
+    fn alone(&self) -> impl Iterator<Item = u64> {
+        self.addresses.iter().copied().chain(self.credentials)
+    }
+
+    fn together(&self) -> impl Iterator<Item = u64> {
+        self.addresses.iter().map(|address| combine(*address, self.credentials.unwrap_or(0)))
+    }
+
+    fn ids(&self) -> impl Iterator<Item = u64> {
+        self.alone().chain(self.together())
     }
 }

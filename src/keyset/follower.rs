@@ -280,6 +280,7 @@ impl Follower {
         });
 
         let settings = &self.shared.settings;
+        generation.is_probed.fetch_or(matches!(progress, Ok(Progress::Probed)), Relaxed);
         match &progress {
             Ok(Progress::Current) => {
                 // Removals come last, so a key that moved to another row is never missing between.

@@ -36,6 +36,8 @@ pub(super) struct Generation {
     change_checks: Vec<Arc<dyn ChangeCheck>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
+    /// The source has changed in ways that only probes have seen.
+    pub is_probed: AtomicBool,
     /// The follower has been told that this loss costs forwards.
     pub missed: AtomicBool,
 }
@@ -119,6 +121,7 @@ impl Generation {
             changed_at,
             change_checks: change_checks.collect::<Option<_>>().unwrap_or_default(),
             lost: false.into(),
+            is_probed: false.into(),
             missed: false.into(),
         };
         (generation, scan.cursor)
@@ -145,7 +148,9 @@ impl Generation {
 
     /// A key that was written through the proxy may have any parent.
     pub fn may_have_parent(&self, parent: &str) -> bool {
-        self.writes.is_some() || self.filters().any(|keys| keys.may_have_parent(parent))
+        self.is_probed.load(Relaxed)
+            || self.writes.is_some()
+            || self.filters().any(|keys| keys.may_have_parent(parent))
     }
 
     pub fn test(&self, key: &str) -> Test {

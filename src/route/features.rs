@@ -1,24 +1,23 @@
 //! A request as a set of features: its method, address, headers, cookies and parameters.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use super::names::{Kind, Meaning, NameRules, Role};
+use super::names::{Kind, Meaning, NameRules, Role, Topic};
 use crate::message::{Header, Request, list_items};
 
 /// A request with more features is forwarded.
 const MAX_FEATURES: usize = 200;
-const METHOD: Meaning = Meaning { role: Role::Negotiation, id: 1, is_address: false };
-const ADDRESS: Meaning = Meaning { role: Role::Inert, id: 2, is_address: true };
+const METHOD: Meaning = Meaning { role: Role::Negotiation, id: 1, topic: Topic::Other };
+const ADDRESS: Meaning = Meaning { role: Role::Inert, id: 2, topic: Topic::Address };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Feature<'a> {
     pub kind: Kind,
     pub role: Role,
-    /// Whether it tells where the client is.
-    pub is_address: bool,
+    pub topic: Topic,
     /// Identifies the name. Each repetition of a name has an id of its own, as their order matters.
     pub id: u64,
     pub name: &'a [u8],
@@ -49,6 +48,24 @@ impl Feature<'_> {
         self.kind == Kind::Header && self.name.eq_ignore_ascii_case(name.as_bytes())
     }
 
+    /// The last address in the value that is on the internet. Proxies add theirs at the end, and
+    /// whatever comes before the client's own may be made up.
+    pub fn public_address(&self) -> Option<IpAddr> {
+        let parse = |word: &[u8]| {
+            let word = str::from_utf8(word).ok()?;
+            let with_port = word.parse::<SocketAddr>().map(|address| address.ip());
+            with_port.or_else(|_| word.trim_matches(['[', ']']).parse()).ok()
+        };
+        match self.value {
+            _ if self.topic != Topic::Address => None,
+            Value::V4(octets) => Some(octets.into()).filter(is_public),
+            Value::V6(octets) => Some(octets.into()).filter(is_public),
+            Value::Sent(line) => {
+                line.rsplit(|byte| b",;=\" ".contains(byte)).filter_map(parse).find(is_public)
+            }
+        }
+    }
+
     /// A cookie or parameter without a value may itself be a secret, so its name is not shown.
     pub fn shown_name(&self) -> String {
         const MAX_SHOWN_BYTES: usize = 64;
@@ -59,6 +76,14 @@ impl Feature<'_> {
             }
         }
     }
+}
+
+fn is_public(address: &IpAddr) -> bool {
+    let is_local = match address.to_canonical() {
+        IpAddr::V4(address) => address.is_private() || address.is_link_local(),
+        IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
+    };
+    !is_local && !address.to_canonical().is_loopback() && !address.is_unspecified()
 }
 
 #[derive(Debug)]
@@ -114,7 +139,7 @@ impl<'a> Features<'a> {
             Role::Credential if name.eq_ignore_ascii_case(b"cookie") => {
                 return self.add_cookies(header.value, rules);
             }
-            _ if meaning.is_address && name.eq_ignore_ascii_case(b"forwarded") => {
+            _ if meaning.topic == Topic::Address && name.eq_ignore_ascii_case(b"forwarded") => {
                 self.add_forwarded_origin(header, meaning)
             }
             _ => {}
@@ -135,7 +160,7 @@ impl<'a> Features<'a> {
 
     /// Beside addresses, `Forwarded` holds the host and scheme, which select an answer.
     fn add_forwarded_origin(&mut self, header: &Header<'a>, meaning: Meaning) {
-        let origin = Meaning { role: Role::Negotiation, id: !meaning.id, is_address: false };
+        let origin = Meaning { role: Role::Negotiation, id: !meaning.id, topic: Topic::Site };
         for pair in header.value.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii) {
             let name = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
             if !name.eq_ignore_ascii_case(b"for") && !name.eq_ignore_ascii_case(b"by") {
@@ -145,7 +170,7 @@ impl<'a> Features<'a> {
     }
 
     fn push(&mut self, kind: Kind, meaning: Meaning, name: &'a [u8], value: Value<'a>) {
-        let Meaning { role, mut id, is_address } = meaning;
+        let Meaning { role, mut id, topic } = meaning;
         if let Some(last) = self.0.get_mut(MAX_FEATURES - 1) {
             last.role = Role::Rewriting;
             return;
@@ -155,7 +180,7 @@ impl<'a> Features<'a> {
                 id = id.rotate_left(1).wrapping_add(0x9e37_79b9_7f4a_7c15);
             }
         }
-        self.0.push(Feature { kind, role, is_address, id, name, value });
+        self.0.push(Feature { kind, role, topic, id, name, value });
     }
 
     pub fn has_role(&self, role: Role) -> bool {

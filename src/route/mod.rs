@@ -21,7 +21,7 @@ use crate::key::{FoldBuffer, Match, PlainKey, Syntax};
 use crate::message::{Content, Request, list_items};
 pub use body::BodyKey;
 pub use features::{Feature, Features};
-pub use names::{Kind, NameRules, Role, Subject};
+pub use names::{Kind, NameRules, Role, Subject, Topic};
 pub use pattern::Pattern;
 pub use router::Router;
 pub use words::is_made_of_words;

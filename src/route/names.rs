@@ -42,13 +42,23 @@ pub enum Role {
     Framing,
 }
 
+/// What a feature tells about where a request comes from or goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// Where the client is.
+    Address,
+    /// The host, scheme or prefix that the client asked for. One such header may overrule another.
+    Site,
+    Other,
+}
+
 /// What is known of one name.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Meaning {
     pub role: Role,
     /// Differs between names, and is the same in every process.
     pub id: u64,
-    pub is_address: bool,
+    pub topic: Topic,
 }
 
 /// The names under one heading of `names.txt`.
@@ -83,9 +93,13 @@ impl Table {
         for &(heading, role) in sections {
             let (patterns, names): (Vec<_>, Vec<_>) =
                 listed(heading).partition(|name| name.contains('*'));
-            let is_address = heading == "[address headers]";
+            let topic = match heading {
+                "[address headers]" => Topic::Address,
+                "[site headers]" => Topic::Site,
+                _ => Topic::Other,
+            };
             for name in names.into_iter().map(str::as_bytes) {
-                exact.insert(name, Meaning { role, id: id_of(kind, name), is_address });
+                exact.insert(name, Meaning { role, id: id_of(kind, name), topic });
             }
             if !patterns.is_empty() {
                 globs.push((any_of(patterns.into_iter()).expect("a short list"), role));
@@ -101,6 +115,7 @@ impl Table {
                 ("[inert headers]", Role::Inert),
                 ("[address headers]", Role::Inert),
                 ("[condition headers]", Role::Condition),
+                ("[site headers]", Role::Negotiation),
                 ("[negotiation headers]", Role::Negotiation),
                 ("[rewriting headers]", Role::Rewriting),
                 ("[framing headers]", Role::Framing),
@@ -118,7 +133,7 @@ impl Table {
         self.exact.get(name).copied().unwrap_or_else(|| {
             let glob = self.globs.iter().find(|(glob, _)| glob.is_match(name));
             let role = glob.map_or(self.unlisted, |(_, role)| *role);
-            Meaning { role, id: id_of(kind, name), is_address: false }
+            Meaning { role, id: id_of(kind, name), topic: Topic::Other }
         })
     }
 }

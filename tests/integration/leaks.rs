@@ -132,3 +132,20 @@ fn anonymous_clients_cannot_tell_a_private_scopes_names_from_missing_ones() {
     }
     assert!(spared >= 1900, "{spared}");
 }
+
+#[test]
+fn a_private_parent_that_only_a_probe_could_see_is_not_taken_for_an_empty_one() {
+    let database = Sqlite::new("wal", 0);
+    database.insert("open1/yes1");
+    let service = Service::start(|request| {
+        respond(if request.target().contains("/corp") { 401 } else { 404 }, &[], "")
+    });
+    let route = USER_ROUTE.replace("{key}'", "{*key}', key_pattern: '\\w+/\\w+'");
+    let mut scene = Scene::start(service, &format!("{}\n{route}", database.set("match: exact")));
+    let mut owners = (0..10).cycle();
+    eventually("answers", || {
+        scene.denies(&format!("none{}/{}", owners.next().unwrap(), missing()))
+    });
+    database.insert("corp1/yes1");
+    assert_eq!(scene.status_of(&format!("corp1/{}", missing())), 401);
+}

@@ -379,10 +379,9 @@ fn a_columns_collation_sets_the_least_folding() {
 /// MySQL 9.5 and later explain as a tree by default, in which a scan would go unnoticed.
 #[test]
 fn mysql_is_asked_for_its_plan_as_a_table_and_an_unindexed_column_is_not_probed() {
-    let database = Mariadb::new(10);
-    database.execute(
-        "ALTER TABLE users DROP INDEX name; SET GLOBAL general_log_file = 'queries', general_log = 1",
-    );
+    let mut database = Mariadb::new(10);
+    database.execute("ALTER TABLE users DROP INDEX name");
+    database.restart("--general-log --general-log-file=queries");
     let yaml = format!("{}\n{USER_ROUTE}", database.set("match: case_insensitive"));
     let scene = Scene::start(Service::start(directory), &yaml);
     scene

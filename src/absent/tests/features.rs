@@ -265,3 +265,21 @@ fn endless_names_values_and_answers_take_bounded_memory_and_displace_nobody() {
     assert!(progress.answers <= 64 && progress.size_bytes < 2 << 20, "{progress:?}");
     assert!(bench.sending(&[]).spared(100) > 0.95);
 }
+
+#[test]
+fn a_regions_page_says_nothing_about_its_language() {
+    let mut bench = Bench::before(|visit| {
+        response(404, &[], visit.header("accept-language").split(',').next().unwrap())
+    });
+    assert!(bench.sending(&[("Accept-Language", "zh-TW,zh;q=0.9")]).spared(100) > 0.9);
+    assert!(!bench.sending(&[("Accept-Language", "zh")]).faithful_miss());
+}
+
+#[test]
+fn a_very_long_first_value_pins_nothing_for_good() {
+    let mut bench = Bench::before(not_found);
+    bench.sending(&[("User-Agent", &"long".repeat(600))]).miss();
+    let mut visit =
+        |_| bench.sending(&[("User-Agent", &fastrand::u64(..).to_string())]).miss().is_local;
+    assert!(share(500, &mut visit) > 0.95);
+}

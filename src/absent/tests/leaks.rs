@@ -159,3 +159,76 @@ fn markup_in_a_request_is_never_repeated() {
         0.0
     );
 }
+
+#[test]
+fn a_header_that_overrules_the_host_cannot_plant_a_page_on_another_host() {
+    let mut bench = Bench::before(|visit| {
+        let hosts = [visit.header("x-forwarded-host"), visit.header("host")];
+        response(404, &[], hosts.into_iter().find(|host| !host.is_empty()).unwrap())
+    });
+    for _ in 0..10 {
+        bench.sending(&[("Host", "evil")]).miss();
+        bench.sending(&[("Host", "shop"), ("X-Forwarded-Host", "evil")]).miss();
+    }
+    assert!(share(500, |_| bench.sending(&[("Host", "shop")]).faithful_miss()) > 0.95);
+}
+
+#[test]
+fn two_spellings_of_one_value_are_not_unlike() {
+    let mut bench = Bench::before(|visit| {
+        response(
+            404,
+            &[],
+            percent_encoding::percent_decode_str(visit.header("referer")).collect::<Vec<_>>(),
+        )
+    });
+    (0..30).for_each(|turn| {
+        _ = bench.sending(&[("Referer", ["evil", "%65%76%69%6C"][turn % 2])]).miss()
+    });
+    assert!(!bench.sending(&[("Referer", "news")]).faithful_miss());
+}
+
+#[test]
+fn a_route_is_not_public_because_it_takes_credentials_in_two_ways() {
+    let mut bench = Bench::before(|visit| {
+        let proofs = [visit.request.target, visit.header("x-pin"), visit.header("authorization")];
+        response(if proofs.iter().any(|proof| proof.contains("good")) { 404 } else { 401 }, &[], "")
+    });
+    for number in 0..40 {
+        bench.sending(&[]).get(&format!("/key1{number:04}?code=good"));
+        bench.sending(&[("X-Pin", &format!("good{number}"))]).miss();
+        bench.sending(&[("Authorization", "good")]).miss();
+    }
+    assert_eq!(bench.sending(&[("X-Pin", "bad")]).standing("/key99999"), "Unlisted");
+    assert_eq!(bench.sending(&[]).standing("/key99999"), "Learning");
+    assert_eq!(bench.standing("/key99999?code=good"), "Ready");
+}
+
+#[test]
+fn a_page_that_is_hidden_from_the_internet_is_still_asked_for_insiders() {
+    let mut bench = Bench::before(|visit| match (visit.key, visit.header("x-forwarded-for")) {
+        ("metrics", "10.0.0.7") => response(200, &[], ""),
+        _ => response(404, &[], ""),
+    });
+    for (address, key) in ["203.0.113.9", "10.0.0.7"].iter().cycle().zip('a'..='z') {
+        bench.sending(&[("X-Forwarded-For", address)]).get(&format!("/qxzqxz{key}"));
+    }
+    bench.sending(&[("X-Forwarded-For", "203.0.113.9")]).get("/metrics");
+    assert_eq!(bench.standing("/metrics"), "Ready");
+    assert_eq!(bench.sending(&[("X-Forwarded-For", "10.0.0.7")]).standing("/metrics"), "Word");
+}
+
+#[test]
+fn a_refused_client_does_not_escape_by_making_up_addresses() {
+    let (refusals, route, now) = (Refusals::default(), Route::example("/{key}"), Moment::now());
+    let is_refused = |headers: &[(&str, &str)]| {
+        with_request("GET /a", headers, |request| {
+            refusals.is_refused(&route.features(request), 0, now)
+        })
+    };
+    with_request("GET /a", &[("X-Forwarded-For", "9.9.9.1, 203.0.113.9, 10.0.0.1")], |request| {
+        refusals.note(&route.features(request), 403, &[], now)
+    });
+    assert!(is_refused(&[("X-Forwarded-For", "9.9.9.2, 203.0.113.9:7"), ("X-Real-IP", "9.9.9.3")]));
+    assert!(!is_refused(&[("X-Forwarded-For", "203.0.113.8, 10.0.0.1")]));
+}

@@ -211,3 +211,11 @@ fn a_saved_answer_is_given_once_more_by_the_service_before_it_is_used() {
     bench.service = Box::new(not_found);
     assert!(share(50, |_| bench.faithful_miss()) > 0.7);
 }
+
+#[test]
+fn a_hash_of_the_key_is_not_taken_for_a_fresh_id() {
+    let mut bench = Bench::before(|visit| {
+        response(404, &[], format!("{{\"id\":\"{:016x}\"}}", seahash::hash(visit.key.as_bytes())))
+    });
+    assert_eq!(share(50, |_| bench.faithful_miss()), 0.0);
+}
