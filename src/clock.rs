@@ -101,6 +101,10 @@ pub struct Time(pub i64);
 
 impl Time {
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(now) = virtual_time::read_calendar() {
+            return now;
+        }
         SystemTime::now().into()
     }
 
@@ -141,15 +145,26 @@ pub(crate) mod virtual_time {
     use std::cell::Cell;
     use std::time::Duration;
 
-    use super::Moment;
+    use super::{Moment, Time};
 
     thread_local! {
         static NOW: Cell<Option<Moment>> = const { Cell::new(None) };
+        static CALENDAR_AT_START: Cell<i64> = const { Cell::new(0) };
         static TICKS: Cell<bool> = const { Cell::new(true) };
     }
 
     pub fn start() {
         NOW.set(Some(Moment::NEVER + Duration::from_secs(1)));
+        CALENDAR_AT_START.set(1_800_000_000_000);
+    }
+
+    /// Moves the wall clock alone.
+    pub fn step_calendar(milliseconds: i64) {
+        CALENDAR_AT_START.set(CALENDAR_AT_START.get() + milliseconds);
+    }
+
+    pub fn read_calendar() -> Option<Time> {
+        NOW.get().map(|now| Time(CALENDAR_AT_START.get()) + now.since(Moment::NEVER))
     }
 
     pub fn advance(by: Duration) {

@@ -11,7 +11,6 @@
 //! | [`filter`], [`key`], [`message`] | membership filters; folding and plain keys; views of HTTP |
 //! | [`keyfilter`], [`traffic`] | a filter of folded keys, and its file format; who misses what |
 //! | [`route`], [`source`] | which requests are plain lookups; where keys come from |
-//! | [`ledger`] | the writes since an export: journal and Redis |
 //! | [`absent`], [`cache`], [`keyset`] | the learned answer and its audit; stored responses; a current filter and its barrier |
 //! | [`decide`] | facts in, decision and reason out |
 //! | [`gate`] | the steps of one request |
@@ -35,7 +34,6 @@ pub mod gate;
 pub mod key;
 pub mod keyfilter;
 pub mod keyset;
-pub mod ledger;
 pub mod message;
 pub mod proxy;
 pub mod route;

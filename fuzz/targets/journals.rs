@@ -3,26 +3,42 @@
 //! Each four bytes of input are one damage: what to do to which file, where, and with what.
 #![no_main]
 
+use std::ops::Range;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use bloomgate::clock::Time;
-use bloomgate::ledger::{Entry, Scribe, State};
+use bloomgate::source::Presence;
+use bloomgate::source::export::writes::{WriteEntry, WriteLog, WriteState};
+use bloomgate::source::export::{ExportSettings, Snapshot};
 
 const FILES: [&str; 3] = ["set.journal", "set.journal-wal", "set.journal-mark"];
 const KEYS: i64 = 120;
 
+fn open(folder: &tempfile::TempDir) -> Option<WriteLog> {
+    let snapshot =
+        Snapshot { max_age: Duration::MAX, export_lag: Duration::from_secs(3600), redis: None };
+    let state_dir = folder.path().into();
+    let settings =
+        ExportSettings { set: "set".into(), state_dir, is_complete: false, snapshot: None };
+    WriteLog::open(&settings, &snapshot).ok()
+}
+
+fn record(log: &WriteLog, numbers: Range<i64>) {
+    let entry = |number| WriteEntry::new(WriteState::Known(vec![format!("key{number}")]));
+    drop(log.record(numbers.map(entry).collect()));
+    log.flush();
+}
+
 /// Most entries are in the database, and the latest in its WAL.
 static ORIGINAL: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    let open = || Scribe::open(folder.path().join(FILES[0]), false, None, "set").unwrap();
-    let entry = |id| Entry { id, time: Time(id), state: State::Known(vec![format!("key{id}")]) };
-    open().exchange(&(1..KEYS - 1).map(entry).collect::<Vec<_>>()).unwrap();
+    record(&open(&folder).unwrap(), 0..KEYS - 2);
     rusqlite::Connection::open(folder.path().join(FILES[0]))
         .unwrap()
         .execute_batch("VACUUM; PRAGMA wal_checkpoint(truncate)")
         .unwrap();
-    let mut scribe = open();
-    (KEYS - 1..=KEYS).for_each(|id| drop(scribe.exchange(&[entry(id)]).unwrap()));
+    let log = open(&folder).unwrap();
+    (KEYS - 2..KEYS).for_each(|number| record(&log, number..number + 1));
     FILES.map(|name| std::fs::read(folder.path().join(name)).unwrap())
 });
 
@@ -42,10 +58,6 @@ libfuzzer_sys::fuzz_target!(|damages: &[u8]| {
     for (name, bytes) in FILES.iter().zip(&files) {
         std::fs::write(folder.path().join(name), bytes).unwrap();
     }
-    let Ok(scribe) = Scribe::open(folder.path().join(FILES[0]), true, None, "set") else { return };
-    let ledger = scribe.ledger();
-    let ledger = ledger.read();
-    assert!(
-        ledger.has_doubt_after(Time(0)) || (1..=KEYS).all(|id| ledger.has_key(&format!("key{id}")))
-    );
+    let Some(ledger) = open(&folder).map(|log| log.ledger()) else { return };
+    assert!((0..KEYS).all(|number| ledger.read().test(&format!("key{number}")) != Presence::No));
 });

@@ -15,7 +15,7 @@ impl Read for Trickle<'_> {
 
 fn keys(reading: &Reading, input: impl Read) -> Option<Vec<String>> {
     let mut keys = Vec::new();
-    reading.read(input, &mut |key| keys.push(key.to_owned())).ok().map(|()| keys)
+    reading.read(input, &mut |key| keys.push(key.to_owned())).ok().map(|_| keys)
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -29,6 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             [usize::from(choice & 3)],
         column: [None, Some("name"), Some("2"), Some("/a/*/name")][usize::from(choice >> 2 & 3)]
             .map(Into::into),
+        ..Reading::default()
     };
     let whole = keys(&reading, list);
     assert!(whole.iter().flatten().all(|key| !key.is_empty() && !key.contains(['\n', '\r'])));

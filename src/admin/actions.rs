@@ -5,6 +5,7 @@ use http::{HeaderMap, StatusCode};
 use tracing::info;
 
 use super::{Admin, Refusal};
+use crate::source::export::Export;
 
 type Target = Path<(String, String)>;
 
@@ -15,10 +16,18 @@ pub(super) async fn on_set(
 ) -> Result<&'static str, Refusal> {
     admin.require_token(&headers)?;
     let set = admin.set(&name)?;
+    let export = set.source().as_export();
     match &*action {
         "rebuild" => set.rebuild_now(),
-        "accept-export" => set.accept_export(),
-        "dismiss-writes" => set.dismiss_all_doubts(),
+        "accept-export" => {
+            export.ok_or((StatusCode::CONFLICT, "the set's source is no export or list"))?.accept();
+            set.rebuild_now();
+        }
+        "dismiss-writes" => {
+            let writes = export.and_then(Export::writes).cloned();
+            let writes = writes.ok_or((StatusCode::CONFLICT, "the set is no snapshot"))?;
+            tokio::task::spawn_blocking(move || writes.dismiss_all_doubts()).await.ok();
+        }
         _ => {
             return Err((
                 StatusCode::NOT_FOUND,

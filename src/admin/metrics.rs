@@ -11,7 +11,8 @@ use super::Report;
 use crate::counter::{BUCKET_MICROSECONDS, Histogram};
 use crate::decide::{Outcome, Reason};
 use crate::gate::RouteStatus;
-use crate::keyset::{ExportStatus, FilterStatus, SetStatus};
+use crate::keyset::{FilterStatus, SetStatus};
+use crate::source::export::ExportStatus;
 
 /// A name, its help text, and how to read its value. A name in `_total` is a counter's.
 type Definition<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -61,7 +62,8 @@ const FILTER: &[Definition<FilterStatus>] = &[
 const EXPORT: &[Definition<ExportStatus>] = &[
     ("export_shrunk", "Whether the export is much smaller than an earlier one.", |export| export.is_shrunk.into()),
     ("export_age_seconds", "Time since the export was modified.", |export| export.age_seconds),
-    ("learned_keys", "Keys written through the proxy that no export covers yet.", |export| export.learned_keys as f64),
+    ("learned_keys", "Keys written through the proxy that no export has settled yet.", |export| export.learned_keys as f64),
+    ("journal_failing", "Whether the journal of writes cannot be written.", |export| export.is_journal_failing.into()),
     ("unsettled_writes", "Writes that keep the set from answering, up to 20.", |export| export.unsettled_writes.len() as f64),
 ];
 
@@ -69,7 +71,7 @@ pub(super) fn render(report: &Report) -> String {
     let (mut page, Report { gate, proxy }) = (Page::default(), report);
     let (routes, sets) = (
         gate.routes.iter().map(|route| (&*route.name, route)),
-        gate.sets.iter().map(|set| (&*set.name, set)),
+        gate.sets.iter().map(|report| (&*report.set.name, &report.set)),
     );
 
     page.family("build_info", "The running version.").sample(&[("version", gate.version)], 1.0);
@@ -127,7 +129,9 @@ pub(super) fn render(report: &Report) -> String {
     page.table(
         EXPORT,
         "set",
-        sets.clone().map(|(name, set)| (name, set.export.as_ref().unwrap_or(&no_export))),
+        gate.sets
+            .iter()
+            .map(|report| (&*report.set.name, report.export.as_ref().unwrap_or(&no_export))),
     );
     page.family("rebuilds_total", "Scans of the source.");
     for (name, SetStatus { health, .. }) in sets.clone() {

@@ -9,9 +9,8 @@ use super::progress::WithProgress;
 use crate::config::Config;
 use crate::filter::{Kind, check_rate};
 use crate::key::Match;
-use crate::keyset::{Settings, build_filter};
-use crate::source::Source;
-use crate::source::list::{Format, List, Location, Reading};
+use crate::source::list::{Decode, Format, List, Location, Reading};
+use crate::source::{BuildOrder, Extract, Sizing, Source};
 use crate::state;
 
 #[derive(clap::Args)]
@@ -28,6 +27,12 @@ pub struct Arguments {
     /// [default: judged by the first lines]
     #[arg(long, requires = "keys")]
     format: Option<Format>,
+    /// A regular expression whose first group is the key
+    #[arg(long, requires = "keys")]
+    extract: Option<Extract>,
+    /// How the keys are encoded
+    #[arg(long, requires = "keys")]
+    decode: Option<Decode>,
     /// Take the keys and the settings from this set of the config
     #[arg(long)]
     set: Option<String>,
@@ -46,7 +51,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let (mut spooled, list) = (None, arguments.keys.as_ref().and_then(|path| path.metadata().ok()));
-    let (mut settings, source): (_, Box<dyn Source>) = match (arguments.keys, &arguments.set) {
+    let (mut sizing, source): (_, Box<dyn Source>) = match (arguments.keys, &arguments.set) {
         (Some(mut path), _) => {
             // The keys are read twice, first to count them, which a pipe does not allow.
             if !path.is_file() {
@@ -57,24 +62,25 @@ pub fn run(arguments: Arguments) -> Result<()> {
                     .with_context(|| name.display().to_string())?;
                 path = copy.path().into();
             }
-            let reading = Reading { format: arguments.format, column: arguments.column };
+            let Arguments { format, column, extract, decode, .. } = arguments;
+            let reading = Reading { format, column, extract, decode };
             (
-                Settings { max_memory: u64::MAX, ..Settings::default() },
+                Sizing { max_memory: u64::MAX, ..Sizing::default() },
                 Box::new(List { location: Location::File(path), reading }),
             )
         }
         (None, set) => {
             let config = Config::load(&arguments.config)?;
             let (name, set) = config.sets_named(set.as_deref())?[0];
-            set.build(name, &config)?
+            set.build(name, &config).map(|(settings, source)| (settings.sizing, source))?
         }
     };
-    settings.matching = arguments.matching.unwrap_or(settings.matching);
-    settings.kind = arguments.filter.unwrap_or(settings.kind);
-    settings.false_positive_rate = arguments.rate.unwrap_or(settings.false_positive_rate);
-    check_rate(settings.false_positive_rate).map_err(|fault| anyhow!("--rate {fault}"))?;
+    sizing.matching = arguments.matching.unwrap_or(sizing.matching);
+    sizing.kind = arguments.filter.unwrap_or(sizing.kind);
+    sizing.false_positive_rate = arguments.rate.unwrap_or(sizing.false_positive_rate);
+    check_rate(sizing.false_positive_rate).map_err(|fault| anyhow!("--rate {fault}"))?;
 
-    let keys = build_filter(&settings, &WithProgress(&*source))?;
+    let keys = WithProgress(&*source).build(BuildOrder::urgent(sizing, 0))?.keys;
     ensure!(keys.filter.keys() > 0, "{} holds no key", source.describe());
     let write = || {
         let draft = state::draft(&arguments.output)?;

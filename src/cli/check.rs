@@ -68,7 +68,7 @@ pub fn run(Arguments { config: file, offline, host, output }: Arguments) -> Resu
             tls.server_config(&config.folder)?;
         }
         let trial = Trial::start(file.load()?.observing())?;
-        trial.status().sets.iter().for_each(|set| check_set(set, &mut findings));
+        trial.status().sets.iter().for_each(|report| check_set(&report.set, &mut findings));
         for route in &config.routes {
             let place = format!("route {}", route.name);
             let host = route
@@ -156,7 +156,7 @@ fn check_route(
     let Some(name) = &route.set else { return Ok(()) };
     let ((settings, source), (built, absent)) =
         (config.sets[name].build(name, config)?, route.build()?);
-    if source.load()?.is_some() {
+    if !source.can_scan() {
         findings.add(
             Level::Warning,
             place,
@@ -227,23 +227,24 @@ fn check_route(
         ),
     }
     if let Some((stored, sent)) = survey.respellings.first() {
-        let fix = match survey.tightest_match().filter(|matching| *matching > settings.matching) {
-            Some(matching) => format!("set `match: {}` on set {name}", name_of(matching)),
-            None => "narrow key_pattern so that such keys are forwarded".into(),
-        };
+        let fix =
+            match survey.tightest_match().filter(|matching| *matching > settings.sizing.matching) {
+                Some(matching) => format!("set `match: {}` on set {name}", name_of(matching)),
+                None => "narrow key_pattern so that such keys are forwarded".into(),
+            };
         findings.add(
             Level::Unsafe,
             place,
             format!("the service finds {stored:?} as {sent:?}, which the filter would deny"),
             &fix,
         );
-    } else if !survey.found.is_empty() && settings.matching != Match::Loose {
+    } else if !survey.found.is_empty() && settings.sizing.matching != Match::Loose {
         findings.add(
             Level::Ok,
             place,
             format!(
                 "no respelling was found that `match: {}` would miss",
-                name_of(settings.matching)
+                name_of(settings.sizing.matching)
             ),
             "",
         );

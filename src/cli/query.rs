@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::filter::KeyHash;
 use crate::keyfilter::KeyFilter;
-use crate::source::list::{as_text, for_each_line};
+use crate::source::list::{as_text, check_key, for_each_line};
 
 const BATCH: usize = 32;
 
@@ -96,7 +96,7 @@ pub fn run(Arguments { filter, only }: Arguments) -> Result<()> {
         output: Vec::new(),
     });
     let read = for_each_line(as_text(Input(&answers)), |key| {
-        answers.borrow_mut().ask(key);
+        answers.borrow_mut().ask(check_key(key.trim())?);
         Ok(())
     });
     Input(&answers).print()?;

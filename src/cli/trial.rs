@@ -49,7 +49,9 @@ impl Trial {
         })?;
         let trial = Self { server, runtime, agent: http_client(), _state: state };
         let spinner = indicatif::ProgressBar::new_spinner().with_message("scanning");
-        while let Some(set) = trial.status().sets.iter().find(|set| set.filter.is_none()) {
+        while let Some(set) =
+            trial.status().sets.iter().map(|report| &report.set).find(|set| set.filter.is_none())
+        {
             if let Some(error) = &set.health.scan_error {
                 bail!("sets.{}: {error}", set.name);
             }

@@ -83,6 +83,19 @@ impl Config {
     }
 
     pub fn parse(yaml: &str, folder: PathBuf) -> Result<Self> {
+        // Text that was copied from a web page has these, and they cannot be seen.
+        Self::parse_and_validate(yaml, folder).map_err(|error| {
+            match yaml.lines().position(|line| line.contains('\u{a0}')) {
+                Some(index) => error.context(format!(
+                    "line {} has a no-break space; type an ordinary one",
+                    index + 1
+                )),
+                None => error,
+            }
+        })
+    }
+
+    fn parse_and_validate(yaml: &str, folder: PathBuf) -> Result<Self> {
         let environment = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
@@ -91,8 +104,13 @@ impl Config {
             serde_saphyr::options! { with_snippet: false }.with_properties(environment.collect());
         let mut config = Self {
             folder,
-            ..serde_saphyr::from_str_with_options(yaml, options)
-                .map_err(|error| anyhow!("{error}"))?
+            ..serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+                let number = regex::Regex::new(r"^invalid [uif]\d+").expect("a valid pattern");
+                anyhow!(
+                    "{}",
+                    number.replace(&error.to_string(), "expected a number, without quotes,")
+                )
+            })?
         };
         for route in &mut config.routes {
             route

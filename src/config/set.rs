@@ -9,12 +9,14 @@ use serde::Deserialize;
 
 use super::Config;
 use super::source::SourceConfig;
+use super::value::OneOrMany;
 use crate::filter::{Kind, check_rate};
 use crate::key::Match;
-use crate::keyset::{Settings, Snapshot};
-use crate::ledger::Redis;
+use crate::keyset::Settings;
 use crate::route::{Place, WriteRule, WriteRules};
-use crate::source::Source;
+use crate::source::export::writes::Redis;
+use crate::source::export::{ExportSettings, Snapshot};
+use crate::source::{Sizing, Source};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -43,6 +45,9 @@ pub struct SetConfig {
     #[serde(default, with = "humantime_serde")]
     #[schemars(with = "Option<String>")]
     export_lag: Option<Duration>,
+    /// Each export is whole, so a key that leaves it is gone.
+    #[serde(default)]
+    complete: bool,
     #[serde(default)]
     writes: Vec<WriteConfig>,
     #[serde(default)]
@@ -57,6 +62,8 @@ struct WriteConfig {
     key: Option<Place>,
     #[serde(default)]
     harmless: bool,
+    /// The rule holds only for a response with one of these statuses.
+    status: Option<OneOrMany<u16>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -75,14 +82,40 @@ impl SetConfig {
     /// Returns `None` for a live set, whose source shows every write.
     pub fn write_rules(&self) -> Result<Option<WriteRules>> {
         let rules = self.writes.iter().map(|write| {
-            WriteRule::new(write.method.as_deref(), &write.path, write.key.clone(), write.harmless)
-                .map_err(|error| anyhow!("writes: {}: {error}", write.path))
+            let statuses = write.status.clone().map(|statuses| statuses.0).unwrap_or_default();
+            WriteRule::new(
+                write.method.as_deref(),
+                &write.path,
+                write.key.clone(),
+                write.harmless,
+                statuses,
+            )
+            .map_err(|error| anyhow!("writes: {}: {error}", write.path))
         });
         Ok(Some(WriteRules(rules.collect::<Result<_>>()?))
             .filter(|_| self.freshness == Some(Freshness::Snapshot)))
     }
 
-    /// Does not touch the source.
+    /// Returns `None` for a live database.
+    pub fn export(&self, name: &str, config: &Config) -> Result<Option<ExportSettings>> {
+        let is_snapshot = self.freshness == Some(Freshness::Snapshot);
+        let is_export = is_snapshot || self.source.is_list();
+        ensure!(is_export || !self.complete, "complete only applies to an export or a list");
+        let redis = config.redis.as_ref().map(|url| Redis::parse(&url.0));
+        let snapshot = Snapshot {
+            max_age: self.max_age.unwrap_or(DAY * 2),
+            export_lag: self.export_lag.unwrap_or(DAY),
+            redis: redis.transpose().context("redis")?,
+        };
+        Ok(is_export.then(|| ExportSettings {
+            set: name.into(),
+            state_dir: config.state_dir(),
+            is_complete: self.complete,
+            snapshot: is_snapshot.then_some(snapshot),
+        }))
+    }
+
+    /// Does not touch the source. An export's source is returned bare, without its history.
     pub fn build(&self, name: &str, config: &Config) -> Result<(Settings, Box<dyn Source>)> {
         ensure!(
             self.freshness.is_some(),
@@ -107,39 +140,33 @@ impl SetConfig {
             !self.publish || !self.source.is_filter(),
             "publish needs the keys, which a filter file does not have"
         );
-        let snapshot = Snapshot {
-            max_age: self.max_age.unwrap_or(DAY * 2),
-            export_lag: self.export_lag.unwrap_or(DAY),
-            redis: config
-                .redis
-                .as_ref()
-                .map(|url| Redis::parse(&url.0))
-                .transpose()
-                .context("redis")?,
-        };
+        self.export(name, config)?;
         let defaults = Settings::default();
-        let settings = Settings {
-            name: name.into(),
+        let sizing = Sizing {
             matching: self.matching,
             kind: self.filter,
-            false_positive_rate: self.false_positive_rate.unwrap_or(defaults.false_positive_rate),
+            false_positive_rate: self
+                .false_positive_rate
+                .unwrap_or(defaults.sizing.false_positive_rate),
             capacity: self.capacity,
-            max_memory: self.max_memory.map_or(defaults.max_memory, |size| size.as_u64()),
+            max_memory: self.max_memory.map_or(defaults.sizing.max_memory, |size| size.as_u64()),
+        };
+        let settings = Settings {
+            name: name.into(),
+            sizing,
             rebuild_every: self.rebuild_every.unwrap_or(defaults.rebuild_every),
             max_staleness: self.max_staleness,
             state_dir: config.state_dir(),
             publish: self.publish,
-            is_export: is_snapshot || self.source.is_list(),
-            snapshot: is_snapshot.then_some(snapshot),
         };
-        check_rate(settings.false_positive_rate)
+        check_rate(sizing.false_positive_rate)
             .map_err(|fault| anyhow!("false_positive_rate {fault}"))?;
         ensure!(
-            settings.capacity != Some(0),
+            sizing.capacity != Some(0),
             "capacity must be at least 1; leave it out to follow the number of keys"
         );
         ensure!(
-            settings.max_memory >= 1024,
+            sizing.max_memory >= 1024,
             "max_memory must be at least 1KiB; give it a unit, as in 512MiB"
         );
         ensure!(

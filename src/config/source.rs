@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::value::{Secret, Text};
+use super::value::{Parsed, Secret, Text};
 use crate::key::Match;
-use crate::source::list::{Download, Format, List, Location, Program, Reading};
+use crate::source::list::{Decode, Download, Format, List, Location, Program, Reading};
 use crate::source::mysql::Mysql;
 use crate::source::postgres::Postgres;
 use crate::source::sqlite::Sqlite;
-use crate::source::{Column, FilterFile, KeyQueries, Selection, ServerUrl, Source};
+use crate::source::{Column, Extract, FilterFile, KeyQueries, Selection, ServerUrl, Source};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -33,6 +33,8 @@ pub struct SourceConfig {
     query: Option<String>,
     probe: Option<String>,
     format: Option<Format>,
+    extract: Option<Parsed<Extract>>,
+    decode: Option<Decode>,
     headers: Option<BTreeMap<String, Secret>>,
     ca_file: Option<PathBuf>,
     #[serde(default, with = "humantime_serde")]
@@ -102,6 +104,8 @@ impl SourceConfig {
             reading: Reading {
                 format: self.format,
                 column: self.column.clone().map(|column| column.0),
+                extract: self.extract.clone().map(|extract| extract.0),
+                decode: self.decode,
             },
         }))
     }
@@ -112,10 +116,14 @@ impl SourceConfig {
             ("sqlite", self.sqlite.is_some(), DATABASE),
             ("postgres", self.postgres.is_some(), DATABASE),
             ("mysql", self.mysql.is_some(), DATABASE),
-            ("file", self.file.is_some(), &["format"]),
+            ("file", self.file.is_some(), &["format", "extract", "decode"]),
             ("filter", self.is_filter(), &[]),
-            ("url", self.url.is_some(), &["format", "headers", "ca_file", "timeout"]),
-            ("command", self.command.is_some(), &["format", "timeout"]),
+            (
+                "url",
+                self.url.is_some(),
+                &["format", "extract", "decode", "headers", "ca_file", "timeout"],
+            ),
+            ("command", self.command.is_some(), &["format", "extract", "decode", "timeout"]),
         ];
         let [(kind, _, allowed)] = kinds.into_iter().filter(|kind| kind.1).collect::<Vec<_>>()[..]
         else {
@@ -126,6 +134,8 @@ impl SourceConfig {
             ("query", self.query.is_some()),
             ("probe", self.probe.is_some()),
             ("format", self.format.is_some()),
+            ("extract", self.extract.is_some()),
+            ("decode", self.decode.is_some()),
             ("headers", self.headers.is_some()),
             ("ca_file", self.ca_file.is_some()),
             ("timeout", self.timeout.is_some()),

@@ -52,8 +52,14 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
             "set: users\n    absent: { status: 404, body_file: no.html }",
             &["body_file", "no.html"],
         ),
-        ("/{key}", "?n={key}\n    ignore_params: n", &["ignore_params", "route's path"]),
+        ("/{key}", "?n={key}\n    ignore_params: [n]", &["ignore_params", "route's path"]),
         ("/{key}", "/**/{key}", &["line 10", "only match itself"]),
+        ("live", "live\n    complete: true", &["sets.users", "export or a list"]),
+        ("sets:", "threads: '2'\nsets:", &["line 4", "without quotes"]),
+        ("set: users", "set: users\n    except: no", &["line 12", "in brackets"]),
+        ("sets:", "redis: redis+sentinel://a:26379/main\nsets:", &["redis", "Sentinel"]),
+        ("sets:", "redis: redis://a:6379,b:6379\nsets:", &["redis", "Cluster"]),
+        ("    set: users", "\u{a0}   set: users", &["line 11", "no-break space"]),
         ("app.db", "'x', query: ${BLOOMGATE_UNSET}", &["line 6"]),
     ] {
         let error = error_after(from, to);

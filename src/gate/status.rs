@@ -9,14 +9,15 @@ use crate::absent::Progress;
 use crate::cache::CacheStatus;
 use crate::clock::Moment;
 use crate::decide::Reason;
-use crate::keyset::SetStatus;
+use crate::keyset::{KeySet, SetState, SetStatus};
 use crate::route::Mode;
+use crate::source::export::{Export, ExportStatus};
 use crate::traffic::MostMissed;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
     pub version: &'static str,
-    pub sets: Vec<SetStatus>,
+    pub sets: Vec<SetReport>,
     pub routes: Vec<RouteStatus>,
     /// Requests that belong to no route.
     pub unrouted: BTreeMap<Reason, u64>,
@@ -24,6 +25,23 @@ pub struct Status {
     pub cache: CacheStatus,
     pub first_time_visitors: u64,
     pub most_missed: Option<MostMissed>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SetReport {
+    #[serde(flatten)]
+    pub set: SetStatus,
+    pub export: Option<ExportStatus>,
+}
+
+impl SetReport {
+    fn of(set: &KeySet) -> Self {
+        let (export, mut set) = (set.source().as_export().and_then(Export::status), set.status());
+        if export.as_ref().is_some_and(|export| !export.unsettled_writes.is_empty()) {
+            set.state = SetState::Stale;
+        }
+        Self { set, export }
+    }
 }
 
 impl Status {
@@ -81,7 +99,7 @@ impl Gate {
     pub fn status(&self) -> Status {
         Status {
             version: env!("CARGO_PKG_VERSION"),
-            sets: self.sets.iter().map(|set| set.status()).collect(),
+            sets: self.sets.iter().map(|set| SetReport::of(set)).collect(),
             routes: self.routes.iter().map(|guarded| guarded.status()).collect(),
             unrouted: self.unrouted.by_reason(false),
             reasons: Reason::ALL.iter().map(|reason| (*reason, reason.meaning())).collect(),

@@ -3,42 +3,45 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::clock::Time;
-use crate::keyset::KeySet;
-use crate::ledger::{Entry, State};
-use crate::message::{Request, Response};
-use crate::route::{Effect, Place, WriteRules, announced_keys};
+use parking_lot::Mutex;
 
-/// A write whose end is never reported is taken to have ended this long after it began.
-const LONGEST_WRITE: Duration = Duration::from_secs(600);
+use crate::clock::Moment;
+use crate::message::{Request, Response};
+use crate::route::{Effect, Expectation, WriteRules};
+use crate::source::export::writes::{WriteEntry, WriteLog, WriteState};
+
 const MAX_DESCRIPTION_CHARS: usize = 200;
 const OVERFLOW: &str = "(more writes than the journal holds)";
+/// One open entry stands for all the writes past the journal's limit that begin within this time.
+const OVERFLOW_PERIOD: Duration = Duration::from_secs(60);
 
-/// A snapshot set, and the rules for the writes to it.
+/// A snapshot set's log of writes, and the rules for them.
 pub struct WatchedSet {
-    set: Arc<KeySet>,
+    log: Arc<WriteLog>,
     rules: WriteRules,
+    /// The id of the latest overflow entry, and when it was made.
+    overflow: Mutex<(i64, Moment)>,
 }
 
 /// The write could not be recorded, so it must not happen.
 pub(super) struct Unrecorded;
 
-/// A write that is open in the ledger. If it is dropped, it may have created any key.
+/// A write that has an entry in the ledger, and no response yet.
 pub(super) struct OpenWrite<'a> {
-    watched: &'a WatchedSet,
-    entry: Option<Entry>,
-    request: String,
-    keys: Vec<String>,
-    places: Vec<&'a Place>,
+    log: &'a WriteLog,
+    /// This is `None` once the write has ended.
+    entry: Option<WriteEntry>,
+    expectation: Expectation<'a>,
+    began: Moment,
 }
 
 impl WatchedSet {
     /// Doubts about requests that the rules now call harmless are dropped.
-    pub fn new(set: Arc<KeySet>, rules: WriteRules) -> Self {
-        set.dismiss_doubts(|request| {
+    pub fn new(log: Arc<WriteLog>, rules: WriteRules) -> Self {
+        log.dismiss_doubts(|request| {
             request.split_once(' ').is_some_and(|(method, path)| rules.is_harmless(method, path))
         });
-        Self { set, rules }
+        Self { log, rules, overflow: Mutex::default() }
     }
 
     pub(super) fn needs_body(&self, request: &Request) -> bool {
@@ -46,7 +49,7 @@ impl WatchedSet {
     }
 
     pub(super) fn effect(&self, request: &Request) -> Option<Effect<'_>> {
-        Some(self.rules.effect(request)).filter(|effect| *effect != Effect::None)
+        self.rules.effect(request)
     }
 
     pub(super) async fn open<'a>(
@@ -54,98 +57,78 @@ impl WatchedSet {
         request: &Request<'_>,
         effect: Effect<'a>,
     ) -> Result<Option<OpenWrite<'a>>, Unrecorded> {
-        let now = Time::now();
-        let description: String = format!("{} {}", request.method, request.path_and_query().0)
-            .chars()
-            .take(MAX_DESCRIPTION_CHARS)
-            .collect();
-        let (is_full, already_doubted) =
-            self.set.read_ledger(|ledger| (ledger.is_full(), ledger.already_doubts(OVERFLOW, now)));
-        let (keys, places) = match effect {
-            // An earlier entry stands for this write too, but every replica must have that one.
-            _ if is_full && already_doubted => return self.record(None).await.map(|()| None),
-            _ if is_full => {
-                return self
-                    .record(Some(Entry::new(
-                        now + self.set.slack(),
-                        State::Unknown(OVERFLOW.into()),
-                    )))
-                    .await
-                    .map(|()| None);
-            }
-            Effect::Creates(keys) => {
-                return self
-                    .record(Some(Entry::new(now + self.set.slack(), State::Known(keys))))
-                    .await
-                    .map(|()| None);
-            }
-            Effect::Announces(keys, places) => (keys, places),
-            Effect::Unknown | Effect::None => Default::default(),
-        };
-        let entry = Entry::new(now + LONGEST_WRITE, State::Open(description.clone()));
-        let write = OpenWrite {
-            watched: self,
-            entry: Some(entry.clone()),
-            request: description,
-            keys,
-            places,
-        };
-        match self.record(Some(entry)).await {
-            Ok(()) => Ok(Some(write)),
-            Err(Unrecorded) => {
-                write.cancel();
-                Err(Unrecorded)
-            }
+        if self.log.ledger().read().is_full() {
+            // An earlier entry may stand for this write, but every replica must have that one.
+            let recorded = self.log.record(self.overflow_entry().into_iter().collect());
+            return recorded.await.then_some(None).ok_or(Unrecorded);
         }
+        let (state, expectation) = match effect {
+            Effect::Creates(keys) => (WriteState::Known(keys), Expectation::default()),
+            Effect::Depends(expectation) => {
+                let line = format!("{} {}", request.method, request.path_and_query().0);
+                (WriteState::Open(line.chars().take(MAX_DESCRIPTION_CHARS).collect()), expectation)
+            }
+        };
+        let (entry, began) = (WriteEntry::new(state), Moment::now());
+        let write = OpenWrite { log: &self.log, entry: Some(entry.clone()), expectation, began };
+        if self.log.record(vec![entry]).await {
+            return Ok(Some(write));
+        }
+        write.cancel();
+        Err(Unrecorded)
     }
 
-    async fn record(&self, entry: Option<Entry>) -> Result<(), Unrecorded> {
-        self.set.record(entry.into_iter().collect()).await.then_some(()).ok_or(Unrecorded)
+    fn overflow_entry(&self) -> Option<WriteEntry> {
+        let (mut latest, now) = (self.overflow.lock(), Moment::now());
+        if now < latest.1 + OVERFLOW_PERIOD && self.log.ledger().read().has_doubt(latest.0) {
+            return None;
+        }
+        let entry = WriteEntry::new(WriteState::Open(OVERFLOW.into()));
+        *latest = (entry.id, now);
+        Some(entry)
     }
 }
 
 impl OpenWrite<'_> {
     pub fn needs_content(&self) -> bool {
-        !self.places.is_empty()
+        self.expectation.needs_content()
     }
 
     /// The service never saw the request.
     pub fn cancel(mut self) {
-        drop(self.close(State::Known(Vec::new())));
+        drop(self.close(Some(Vec::new())));
     }
 
     pub async fn finish(mut self, response: &Response) {
-        let announced =
-            response.content.as_ref().and_then(|content| announced_keys(&self.places, content));
-        let mut keys = std::mem::take(&mut self.keys);
-        match (response.status, announced) {
-            // A 202 or a server's error leaves open what will be created.
-            (200 | 201 | 203..400, Some(announced)) => keys.extend(announced),
-            (400..=407 | 409..=498, _) => {}
-            _ => return,
-        }
         // If this fails the write stays open, which is safe.
-        self.close(State::Known(keys)).await;
+        if let Some(recorded) = self.close(self.expectation.created_keys(response)) {
+            recorded.await;
+        }
     }
 
-    /// Takes effect whether or not the future is awaited.
-    fn close(&mut self, state: State) -> impl Future<Output = bool> + use<> {
-        let time = Time::now() + self.watched.set.slack();
-        self.watched.set.record(
-            self.entry
-                .take()
-                .map(|entry| Entry { id: entry.id, time, state })
-                .into_iter()
-                .collect(),
-        )
+    /// With `None`, the write may have created any key. Takes effect without being awaited.
+    fn close(
+        &mut self,
+        created: Option<Vec<String>>,
+    ) -> Option<impl Future<Output = bool> + use<>> {
+        let WriteEntry { id, state, .. } = self.entry.take()?;
+        let entry = match state {
+            // The first entry may be settled by an export that began too early for so long a write.
+            WriteState::Known(_) if Moment::now().since(self.began) > self.log.slack() => {
+                WriteEntry::new(state)
+            }
+            WriteState::Known(_) => return None,
+            WriteState::Open(request) | WriteState::Unknown(request) => {
+                let state = created.map_or(WriteState::Unknown(request), WriteState::Known);
+                WriteEntry { id, ..WriteEntry::new(state) }
+            }
+        };
+        Some(self.log.record(vec![entry]))
     }
 }
 
 impl Drop for OpenWrite<'_> {
     fn drop(&mut self) {
-        if self.entry.is_some() {
-            let request = std::mem::take(&mut self.request);
-            drop(self.close(State::Unknown(request)));
-        }
+        drop(self.close(None));
     }
 }

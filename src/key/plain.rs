@@ -109,17 +109,24 @@ pub struct KeyTypes {
 }
 
 impl KeyTypes {
-    /// Whether a miss means anything: `007`, `7e0` and `7abc` all find 7 in some services.
+    /// Whether a miss means anything: `7e0` and `7abc` find 7 in some services.
     pub fn can_judge(self, key: &str, matching: Match) -> bool {
         let starts_like_number =
             key.trim_start_matches(['-', '+', '.', '_']).starts_with(char::is_numeric);
         match (self.numbers, self.text) {
-            (true, false) => is_canonical_integer(key),
+            (true, false) => is_canonical_integer(without_leading_zeros(key).unwrap_or(key)),
             (true, true) if starts_like_number => false,
             // Many services read a key without letters as an id.
             _ => matching != Match::Loose || key.contains(char::is_alphabetic),
         }
     }
+}
+
+/// Returns `None` unless the key is digits with a zero before them, as a postcode may be.
+pub(super) fn without_leading_zeros(key: &str) -> Option<&str> {
+    let digits = key.trim_start_matches('0');
+    let is_padded = digits.len() < key.len() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    (is_padded && !digits.is_empty()).then_some(digits)
 }
 
 pub fn is_canonical_integer(key: &str) -> bool {
@@ -161,12 +168,14 @@ mod tests {
     }
 
     #[test]
-    fn numbers_are_judged_in_one_spelling_only() {
+    fn numbers_are_judged_only_as_decimal_digits() {
         let integers = KeyTypes { numbers: true, text: false };
-        for key in ["0", "7", "-3", "9223372036854775807"] {
+        for key in ["0", "7", "007", "-3", "9223372036854775807"] {
             assert!(integers.can_judge(key, Match::Loose), "{key}");
         }
-        for key in ["007", "+7", "-0", "7e0", "7abc", "0x7", "1_0", "abc", "9223372036854775808"] {
+        for key in
+            ["00", "07a", "+7", "-0", "7e0", "7abc", "0x7", "1_0", "abc", "9223372036854775808"]
+        {
             assert!(!integers.can_judge(key, Match::Loose), "{key}");
         }
         let mixed = KeyTypes { numbers: true, text: true };

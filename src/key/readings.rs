@@ -1,5 +1,6 @@
 //! The other keys that a service is likely to read a requested key as.
 
+use super::plain::without_leading_zeros;
 use super::{FoldBuffer, Match};
 
 /// A key with more possible transliterations than this is not judged.
@@ -15,6 +16,10 @@ pub fn other_readings(key: &str, matching: Match) -> Option<Vec<String>> {
         return None;
     }
     let mut readings = Vec::new();
+    if let Some(digits) = without_leading_zeros(key) {
+        let octal = u64::from_str_radix(digits, 8).map(|number| number.to_string());
+        readings.extend([digits.into()].into_iter().chain(octal));
+    }
     for stem in std::iter::successors(Some(key), |key| without_format(key)).take(1 + MAX_SUFFIXES) {
         readings.extend((stem.len() < key.len()).then(|| stem.into()));
         if matching == Match::Loose && !is_hex() {
@@ -72,6 +77,7 @@ mod tests {
         for (key, matching, expected) in [
             ("ann", Match::Loose, Some(&[][..])),
             ("ann.tar.gz", Match::Exact, Some(&["ann.tar", "ann"])),
+            ("010", Match::Exact, Some(&["10", "8"])),
             ("v1.2", Match::Exact, Some(&[])),
             ("1001-any-title", Match::Exact, None),
             ("12345678-e89b-12d3-a456-4266141740ae", Match::Loose, Some(&[])),

@@ -50,6 +50,12 @@ impl KeyFilter {
         self.filter.writer().insert(&[self.admit(key)]);
     }
 
+    /// For a key from a request, which says nothing about the type of the stored ones.
+    pub fn insert_untyped(&self, key: &str) {
+        parent_of(key).inspect(|parent| self.add_parent(parent));
+        self.filter.writer().insert(&[self.hash(key)]);
+    }
+
     /// False means that no spelling of the key was inserted.
     pub fn may_contain(&self, key: &str) -> bool {
         self.filter.may_contain(self.hash(key))

@@ -9,32 +9,25 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::oneshot;
 
-use super::build::{Built, build};
 use super::generation::Generation;
-use super::saved::{self, Saver};
+use super::saved::Saver;
 use super::schedule::{Need, Schedule};
-use super::{Lookup, Shared, export};
+use super::{Lookup, Shared};
 use crate::clock::Moment;
 use crate::key::Match;
-use crate::ledger::{Entry, Scribe};
-use crate::source::{Change, Cursor, Error, Progress};
+use crate::source::{BuildOrder, Built, Change, Cursor, Error, PANICKED, Progress, without_panic};
 
 /// Without requests, the source is still asked this often.
 const IDLE_POLL: Duration = Duration::from_secs(1);
 /// When misses come in groups, a barrier waits this long for this many of them.
 const GATHER_TIME: Duration = Duration::from_millis(1);
 const GATHER_WAITERS: usize = 24;
-const PANICKED: &str = "bloomgate panicked; please report the message in its log";
 
 pub(super) enum Message {
     Wait(Waiters),
     Scanned(Box<Result<Built>>),
     Rebuild,
-    RebuildNow {
-        accept: bool,
-    },
-    Record(Vec<Entry>, oneshot::Sender<bool>),
-    StopWaitingForReplicas,
+    RebuildNow,
     /// A miss was forwarded because the generation is lost.
     Missed,
     /// Saves the filter now. The sender is dropped when that is done.
@@ -51,7 +44,6 @@ pub(super) struct Waiters {
 pub(super) struct ScanOrder {
     shared: Arc<Shared>,
     may_resume: bool,
-    accept: bool,
 }
 
 pub(super) struct Follower {
@@ -63,11 +55,8 @@ pub(super) struct Follower {
     overlaps_scan: bool,
     schedule: Schedule,
     pub saver: Saver,
-    scribe: Option<Scribe>,
-    /// Entries that wait for the next barrier, and who to tell of the result.
-    records: Vec<(Vec<Entry>, oneshot::Sender<bool>)>,
-    /// An operator's rebuild waits for no duty cycle. True if it is to accept the export.
-    ordered: Option<bool>,
+    /// An operator's rebuild waits for no duty cycle.
+    is_ordered: bool,
     need: Need,
     rebuild_requested: bool,
     scanning_since: Option<Moment>,
@@ -77,13 +66,11 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(shared: Arc<Shared>, scribe: Option<Scribe>) -> Self {
+    pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             schedule: Schedule::new(shared.settings.rebuild_every),
             saver: Saver::default(),
-            scribe,
-            records: Vec::new(),
-            ordered: None,
+            is_ordered: false,
             shared,
             waiters: Vec::new(),
             cursor: None,
@@ -123,23 +110,11 @@ impl Follower {
             Message::Wait(waiters) => self.waiters.push(waiters),
             Message::Scanned(result) => self.finish_scan(*result),
             Message::Rebuild => self.rebuild_requested = true,
-            Message::RebuildNow { accept } => {
-                self.ordered = Some(accept || self.ordered == Some(true))
-            }
-            Message::Record(entries, reply) => self.records.push((entries, reply)),
-            Message::StopWaitingForReplicas => {
-                self.scribe.iter_mut().for_each(Scribe::stop_waiting_for_replicas)
-            }
+            Message::RebuildNow => self.is_ordered = true,
             Message::Missed if self.cursor.is_none() => self.need = Need::Urgent,
             Message::Missed => {}
-            Message::Save(_done) => {
-                self.exchange_writes();
-                self.save(true);
-            }
-            Message::Stop => {
-                self.exchange_writes();
-                return ControlFlow::Break(());
-            }
+            Message::Save(_done) => self.save(true),
+            Message::Stop => return ControlFlow::Break(()),
         }
         ControlFlow::Continue(())
     }
@@ -158,7 +133,6 @@ impl Follower {
     /// A lone client never waits for company.
     fn next_barrier(&self) -> Moment {
         match self.waiters.iter().map(|waiters| waiters.keys.len()).sum() {
-            _ if !self.records.is_empty() => Moment::NEVER,
             0 => self.polled_at + IDLE_POLL,
             1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
             _ => Moment::NEVER,
@@ -169,17 +143,16 @@ impl Follower {
         let need = if self.rebuild_requested { Need::Urgent } else { self.need };
         self.scanning_since
             .is_none()
-            .then(|| self.ordered.map_or(self.schedule.next_scan(need), |_| Moment::NEVER))
+            .then(|| if self.is_ordered { Moment::NEVER } else { self.schedule.next_scan(need) })
     }
 
     pub fn due_scan(&mut self) -> Option<ScanOrder> {
         let now = Moment::now();
         self.next_scan().filter(|due| *due <= now)?;
-        (self.scanning_since, self.rebuild_requested) = (Some(now), false);
+        (self.scanning_since, self.rebuild_requested, self.is_ordered) = (Some(now), false, false);
         Some(ScanOrder {
             shared: self.shared.clone(),
             may_resume: std::mem::take(&mut self.is_first_scan),
-            accept: self.ordered.take() == Some(true),
         })
     }
 
@@ -201,15 +174,8 @@ impl Follower {
         (self.need, self.overlaps_scan, self.polled_at) =
             (Need::Routine, !built.is_resumed, Moment::NEVER);
         let old = self.shared.current.load_full();
-        let (generation, cursor) = Generation::succeeding(
-            old.as_deref(),
-            built,
-            &self.shared.settings,
-            self.scribe.as_ref(),
-        );
-        if let (Some(scribe), Some(history)) = (&mut self.scribe, &generation.history) {
-            scribe.note_export(history.covers);
-        }
+        let (generation, cursor) =
+            Generation::succeeding(old.as_deref(), built, &self.shared.settings);
         self.shared.current.store(Some(Arc::new(generation)));
         self.cursor = Some(cursor);
     }
@@ -223,16 +189,15 @@ impl Follower {
         (self.polled_at, self.last_batch) = (Moment::now(), keys.len());
         let started = self.polled_at;
         self.shared.busy_since.set(started);
-        let obstacle = self.exchange_writes();
         let generation = self.shared.current.load_full();
-        let progress = generation
-            .as_ref()
-            .and_then(|generation| self.catch_up(generation, &keys, started, obstacle));
+        let progress =
+            generation.as_ref().and_then(|generation| self.catch_up(generation, &keys, started));
         self.shared.busy_since.set(Moment::NEVER);
         let Some(generation) = generation else { return };
         let answer = |key: &String| {
             // Databases fold the case of ASCII as we do, but not of all other letters.
-            let is_comparable = key.is_ascii() || self.shared.settings.matching == Match::Exact;
+            let is_comparable =
+                key.is_ascii() || self.shared.settings.sizing.matching == Match::Exact;
             let confirmed =
                 progress.is_some_and(|progress| progress == Progress::Current || is_comparable);
             // Tested here, as a probe vouches only for this generation and it may soon be replaced.
@@ -243,23 +208,11 @@ impl Follower {
         }
     }
 
-    /// Says why the ledger may lack a write, if it may.
-    fn exchange_writes(&mut self) -> Option<String> {
-        let (entries, replies): (Vec<_>, Vec<_>) = self.records.drain(..).unzip();
-        let scribe = self.scribe.as_mut()?;
-        let result = without_panic(|| scribe.exchange(&entries.concat()));
-        for reply in replies {
-            reply.send(result.is_ok()).ok();
-        }
-        result.unwrap_or_else(|error| Some(format!("{error:#}")))
-    }
-
     fn catch_up(
         &mut self,
         generation: &Generation,
         waiting: &[&str],
         started: Moment,
-        obstacle: Option<String>,
     ) -> Option<Progress> {
         let cursor = self.cursor.as_mut()?;
         let (keys, mut removed) = (&generation.keys, Vec::new());
@@ -275,9 +228,6 @@ impl Follower {
             }
         };
         let progress = without_panic(|| cursor.catch_up(waiting, &mut apply));
-        let progress = progress.and_then(|progress| {
-            obstacle.map_or(Ok(progress), |cause| Err(Error::Unavailable(cause)))
-        });
 
         let settings = &self.shared.settings;
         generation.is_probed.fetch_or(matches!(progress, Ok(Progress::Probed)), Relaxed);
@@ -295,9 +245,7 @@ impl Follower {
             }
             Err(Error::Unavailable(_)) => {}
             Err(Error::Setup(_) | Error::Lost(_) | Error::Changed(_)) => {
-                // A database without a change log is not scanned until somebody needs it, as
-                // that would only be in the writers' way.
-                if !waiting.is_empty() || cursor.position().is_some() || settings.is_export {
+                if !waiting.is_empty() || cursor.wants_prompt_scan() {
                     self.need = Need::Urgent;
                 }
                 generation.lost.store(true, Relaxed);
@@ -314,7 +262,7 @@ impl Follower {
             (Ok(_), Some(defect)) => health.fell_behind(&settings.name, defect.into()),
             (Ok(_), None) => health.caught_up(),
         }
-        if self.need < Need::Urgent && !settings.is_export && settings.has_outgrown(&keys.filter) {
+        if generation.last_change() >= started && settings.sizing.has_outgrown(&keys.filter) {
             self.need = Need::Urgent;
         }
         progress.ok()
@@ -331,28 +279,14 @@ impl Follower {
 
 impl ScanOrder {
     pub fn run(self) -> Result<Built> {
-        without_panic(|| next_filter(&self.shared, self.may_resume, self.accept))
+        let (settings, old) = (&self.shared.settings, self.shared.current.load_full());
+        let saved = settings.filter_file();
+        let order = BuildOrder {
+            sizing: settings.sizing,
+            is_urgent: old.as_ref().is_none_or(|old| old.is_lost()),
+            expected_keys: old.map_or(0, |old| old.keys.filter.keys()),
+            saved: self.may_resume.then_some(&saved),
+        };
+        without_panic(|| self.shared.source.build(order))
     }
-}
-
-fn next_filter(shared: &Shared, may_resume: bool, accept: bool) -> Result<Built> {
-    let (settings, source, old) = (&shared.settings, &*shared.source, shared.current.load_full());
-    if settings.is_export {
-        let previous = old.and_then(|old| Some((old.keys.clone(), old.history.clone()?)));
-        return export::absorb(settings, source, previous, accept);
-    }
-    let is_urgent = old.as_ref().is_none_or(|old| old.is_lost());
-    let expected_keys = old.map_or(0, |old| old.keys.filter.keys());
-    may_resume
-        .then(|| saved::resume(settings, source))
-        .flatten()
-        .map_or_else(|| build(settings, source, expected_keys, is_urgent), Ok)
-}
-
-/// A bug in a source must end in forwarding and a new scan, not in a dead thread.
-pub(super) fn without_panic<T, E: From<Error>>(
-    work: impl FnOnce() -> Result<T, E>,
-) -> Result<T, E> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Error::Lost(PANICKED.into()).into()))
 }

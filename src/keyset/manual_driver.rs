@@ -13,7 +13,7 @@ pub struct ManualDriver {
 
 impl ManualDriver {
     pub fn new(settings: Settings, source: Box<dyn Source>) -> (KeySet, Self) {
-        let (set, follower, inbox) = KeySet::at_rest(settings, source).unwrap();
+        let (set, follower, inbox) = KeySet::at_rest(settings, source);
         (set, Self { follower, inbox })
     }
 

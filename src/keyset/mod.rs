@@ -2,12 +2,9 @@
 //!
 //! Requests read the current [`Generation`]. One follower thread per set writes it.
 
-mod build;
-mod export;
 mod follower;
 mod generation;
 mod group;
-mod history;
 #[cfg(test)]
 pub(crate) mod manual_driver;
 mod publish;
@@ -21,22 +18,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::clock::{AtomicMoment, Moment};
-use crate::filter::Kind;
 use crate::key::{Changes, Match, other_readings};
-use crate::ledger::{Entry, Ledger, Redis, Scribe};
-use crate::source::Source;
+use crate::source::{Presence, Sizing, Source};
 use crate::sync::ArcSwapOption;
-pub use build::build_filter;
 use follower::{Follower, Message, Waiters};
-use generation::{Generation, Test};
+use generation::Generation;
 use group::{Groups, Lead};
 pub use publish::Publication;
 use status::Health;
-pub use status::{ExportStatus, FilterStatus, SetState, SetStatus, Tally};
+pub use status::{FilterStatus, SetState, SetStatus, Tally};
 
 /// A miss waits this long for the source, and is then forwarded.
 const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
@@ -44,52 +38,29 @@ const BARRIER_TIMEOUT: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub name: String,
-    pub matching: Match,
-    pub kind: Kind,
-    pub false_positive_rate: f64,
-    /// Without it, the filter follows the number of keys.
-    pub capacity: Option<u64>,
-    pub max_memory: u64,
+    pub sizing: Sizing,
     pub rebuild_every: Duration,
     pub max_staleness: Duration,
     pub state_dir: PathBuf,
-    /// Whether the source is an export or a list, which may be incomplete without showing it.
-    pub is_export: bool,
-    /// Present if the source lags behind the service.
-    pub snapshot: Option<Snapshot>,
     pub publish: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub max_age: Duration,
-    /// How much older an export's contents may be than its time of modification.
-    pub export_lag: Duration,
-    pub redis: Option<Redis>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             name: String::new(),
-            matching: Match::default(),
-            kind: Kind::default(),
-            false_positive_rate: 0.001,
-            capacity: None,
-            max_memory: 1 << 30,
+            sizing: Sizing::default(),
             rebuild_every: Duration::from_secs(3600),
             max_staleness: Duration::ZERO,
             state_dir: "state".into(),
-            is_export: false,
-            snapshot: None,
             publish: false,
         }
     }
 }
 
 impl Settings {
-    fn state_file(&self, extension: &str) -> PathBuf {
-        self.state_dir.join(format!("{}.{extension}", self.name))
+    fn filter_file(&self) -> PathBuf {
+        self.state_dir.join(format!("{}.filter", self.name))
     }
 }
 
@@ -142,14 +113,12 @@ struct Shared {
     tally: Tally,
     changes: Arc<Changes>,
     publication: ArcSwapOption<Publication>,
-    /// Empty, unless this is a snapshot set.
-    ledger: Arc<RwLock<Ledger>>,
 }
 
 impl KeySet {
     /// Returns at once; until the first scan ends, lookups say [`Lookup::NoFilter`].
     pub fn start(settings: Settings, source: Box<dyn Source>) -> anyhow::Result<Self> {
-        let (set, follower, inbox) = Self::at_rest(settings, source)?;
+        let (set, follower, inbox) = Self::at_rest(settings, source);
         threads::spawn(follower, set.follower.clone(), inbox)?;
         if set.is_published() {
             let shared = Arc::downgrade(&set.shared);
@@ -164,16 +133,7 @@ impl KeySet {
     fn at_rest(
         settings: Settings,
         source: Box<dyn Source>,
-    ) -> anyhow::Result<(Self, Follower, mpsc::Receiver<Message>)> {
-        let open = |snapshot: &Snapshot| {
-            Scribe::open(
-                settings.state_file("journal"),
-                settings.state_file("filter").exists(),
-                snapshot.redis.as_ref(),
-                &settings.name,
-            )
-        };
-        let scribe = settings.snapshot.as_ref().map(open).transpose()?;
+    ) -> (Self, Follower, mpsc::Receiver<Message>) {
         let shared = Arc::new(Shared {
             settings,
             source,
@@ -183,10 +143,9 @@ impl KeySet {
             tally: Tally::default(),
             changes: Arc::default(),
             publication: ArcSwapOption::empty(),
-            ledger: scribe.as_ref().map(Scribe::ledger).unwrap_or_default(),
         });
-        let (follower, (mailbox, inbox)) = (Follower::new(shared.clone(), scribe), mpsc::channel());
-        Ok((Self { shared, follower: mailbox, groups: Groups::default() }, follower, inbox))
+        let (follower, (mailbox, inbox)) = (Follower::new(shared.clone()), mpsc::channel());
+        (Self { shared, follower: mailbox, groups: Groups::default() }, follower, inbox)
     }
 
     pub fn name(&self) -> &str {
@@ -249,42 +208,11 @@ impl KeySet {
     }
 
     pub fn rebuild_now(&self) {
-        self.follower.send(Message::RebuildNow { accept: false }).ok();
+        self.follower.send(Message::RebuildNow).ok();
     }
 
-    /// The operator says that the current export is complete, so the keys of earlier ones can go.
-    pub fn accept_export(&self) {
-        self.follower.send(Message::RebuildNow { accept: true }).ok();
-    }
-
-    /// Says whether the entries are on disk and known to every replica. They are sent off at once.
-    pub fn record(&self, entries: Vec<Entry>) -> impl Future<Output = bool> + use<> {
-        let (reply, recorded) = oneshot::channel();
-        self.follower.send(Message::Record(entries, reply)).ok();
-        async { recorded.await.unwrap_or(false) }
-    }
-
-    pub fn read_ledger<T>(&self, read: impl FnOnce(&Ledger) -> T) -> T {
-        read(&self.shared.ledger.read())
-    }
-
-    /// Entries are dated this far ahead, so that one can stand for the like writes that follow.
-    pub fn slack(&self) -> Duration {
-        self.shared
-            .settings
-            .snapshot
-            .as_ref()
-            .map_or(Duration::ZERO, |snapshot| snapshot.export_lag / 16)
-    }
-
-    pub fn dismiss_doubts(&self, is_harmless: impl Fn(&str) -> bool) {
-        drop(self.record(self.read_ledger(|ledger| ledger.dismissals(is_harmless))));
-    }
-
-    /// The operator says that no write so far has created a key that the set lacks.
-    pub fn dismiss_all_doubts(&self) {
-        self.follower.send(Message::StopWaitingForReplicas).ok();
-        self.dismiss_doubts(|_| true);
+    pub fn source(&self) -> &dyn Source {
+        &*self.shared.source
     }
 
     /// Writes the filter to `state_dir`, if a later process could use it.
@@ -306,9 +234,9 @@ impl KeySet {
         // declared current.
         let is_current = is_current(generation);
         match generation.test(key) {
-            // Another replica's write may have ended since we last heard.
-            Test::No | Test::OpenWrite if !is_current && !generation.is_lost() => None,
-            Test::No if !is_current && !generation.missed.swap(true, Relaxed) => {
+            // An open write may have ended since the last barrier.
+            Presence::No | Presence::OpenWrite if !is_current && !generation.is_lost() => None,
+            Presence::No if !is_current && !generation.missed.swap(true, Relaxed) => {
                 self.follower.send(Message::Missed).ok();
                 Some(Lookup::Stale)
             }

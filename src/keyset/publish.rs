@@ -7,11 +7,10 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::Shared;
-use super::build::scan_into;
-use super::follower::without_panic;
 use crate::clock::Moment;
 use crate::filter::{Filter, Kind, Layout, Seeds};
 use crate::keyfilter::KeyFilter;
+use crate::source::{scan_into, without_panic};
 
 const RATE: f64 = 0.01;
 const MAX_BYTES: u64 = 4 << 20;

@@ -6,14 +6,11 @@ use serde::Serialize;
 use tracing::{info, warn};
 
 use super::Shared;
-use super::build::Built;
-use super::history::History;
 use crate::clock::Time;
 use crate::counter::{Counter, Histogram};
 use crate::filter::Kind;
 use crate::key::Match;
-use crate::ledger::{Doubt, Ledger};
-use crate::source::Tracking;
+use crate::source::{Built, Tracking};
 
 /// How the filter's answers compared with the service's, for plain requests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -103,48 +100,6 @@ pub struct SetStatus {
     pub tally: Tally,
     pub target_false_positive_ratio: f64,
     pub filter: Option<FilterStatus>,
-    pub export: Option<ExportStatus>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct ExportStatus {
-    pub keys: u64,
-    pub most_keys: u64,
-    /// The export is much smaller than an earlier one, whose keys are kept until it is accepted.
-    pub is_shrunk: bool,
-    pub age_seconds: f64,
-    pub older_filters: usize,
-    /// Keys that were written through the proxy.
-    pub learned_keys: usize,
-    /// The latest writes that keep the set from answering.
-    pub unsettled_writes: Vec<UnsettledWrite>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct UnsettledWrite {
-    pub request: String,
-    pub is_open: bool,
-    pub advice: Option<String>,
-}
-
-impl ExportStatus {
-    fn of(history: &History, ledger: &Ledger) -> Self {
-        const MAX_LISTED: usize = 20;
-        let unsettled = ledger.doubts_after(history.covers).into_iter().take(MAX_LISTED).map(|Doubt { request, is_open }| {
-            let rule = request.split_once(" /").filter(|_| !is_open).map(|(method, path)| format!("{{ method: {method}, path: {:?}", format!("/{path}")));
-            let advice = rule.map(|rule| format!("under writes:, add {rule}, harmless: true }}, or {rule}, key: ... }} if it creates keys"));
-            UnsettledWrite { request, is_open, advice }
-        });
-        Self {
-            keys: history.latest_keys,
-            most_keys: history.most_keys,
-            is_shrunk: history.is_shrunk(),
-            age_seconds: Time::now().since(history.modified).as_secs_f64(),
-            older_filters: history.older.len(),
-            learned_keys: ledger.keys(),
-            unsettled_writes: unsettled.collect(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -166,14 +121,12 @@ impl SetStatus {
     pub(super) fn of(shared: &Shared) -> Self {
         let (settings, health) = (&shared.settings, shared.health.lock().clone());
         let generation = shared.current.load_full();
-        let history = generation.as_ref().and_then(|generation| generation.history.as_ref());
-        let export = history.map(|history| ExportStatus::of(history, &shared.ledger.read()));
         let matching =
-            generation.as_ref().map_or(settings.matching, |current| current.keys.matching);
+            generation.as_ref().map_or(settings.sizing.matching, |current| current.keys.matching);
         let filter = generation.map(|generation| {
             let filter = &generation.keys.filter;
             let (layout, keys, occupancy) = (filter.layout(), filter.keys(), filter.occupancy());
-            let recommended = settings.ideal_layout(keys);
+            let recommended = settings.sizing.ideal_layout(keys);
             FilterStatus {
                 kind: layout.kind,
                 age_seconds: generation.scanned_on.elapsed().unwrap_or_default().as_secs_f64(),
@@ -194,18 +147,13 @@ impl SetStatus {
             matching,
             state: match (&filter, &health.stale_because) {
                 (None, _) => SetState::Loading,
-                (Some(_), None)
-                    if export.as_ref().is_none_or(|export| export.unsettled_writes.is_empty()) =>
-                {
-                    SetState::Current
-                }
+                (Some(_), None) => SetState::Current,
                 (Some(_), _) => SetState::Stale,
             },
             health,
             tally: shared.tally.clone(),
-            target_false_positive_ratio: settings.false_positive_rate,
+            target_false_positive_ratio: settings.sizing.false_positive_rate,
             filter,
-            export,
         }
     }
 }

@@ -24,6 +24,8 @@ pub struct Request<'a> {
     pub headers: &'a [Header<'a>],
     /// Present if the gate asked for it, and it was small enough.
     pub body: Option<&'a [u8]>,
+    /// What was read of a body that was too large.
+    pub body_start: &'a [u8],
     pub client: IpAddr,
     /// No earlier than the request's last byte, and than the response to the one before it.
     pub arrived: Moment,
@@ -37,6 +39,7 @@ impl<'a> Request<'a> {
             target,
             headers: &[],
             body: None,
+            body_start: &[],
             client: [127, 0, 0, 1].into(),
             arrived: Moment::now(),
         }

@@ -107,7 +107,8 @@ async fn exchange_with_body(
     client: &mut impl Client,
 ) -> io::Result<Ending> {
     let mut client = ReadAhead::start(&incoming.request, client).await?;
-    let body = client.whole_body();
-    let request = Request { body: body.as_deref(), arrived: Moment::now(), ..incoming.request };
+    let (read, is_whole) = client.body();
+    let (body, body_start) = (is_whole.then_some(&*read), &*read);
+    let request = Request { body, body_start, arrived: Moment::now(), ..incoming.request };
     decide_and_send(worker, site, &Incoming { request, ..*incoming }, &mut client).await
 }

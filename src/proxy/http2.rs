@@ -128,6 +128,7 @@ async fn serve_stream(
         target,
         headers: &headers,
         body: None,
+        body_start: &[],
         client: peer.address,
         arrived,
     };

@@ -44,8 +44,9 @@ impl<'a, C: Client> ReadAhead<'a, C> {
         Ok(Self { read: Some(body.into()), is_whole, client, _share: share })
     }
 
-    pub fn whole_body(&self) -> Option<Bytes> {
-        self.read.clone().filter(|_| self.is_whole)
+    /// Returns what was read, and whether that is the whole body.
+    pub fn body(&self) -> (Bytes, bool) {
+        (self.read.clone().unwrap_or_default(), self.is_whole)
     }
 }
 

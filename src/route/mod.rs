@@ -25,7 +25,7 @@ pub use names::{Kind, NameRules, Role, Subject, Topic};
 pub use pattern::Pattern;
 pub use router::Router;
 pub use words::is_made_of_words;
-pub use writes::{Effect, Place, WriteRule, WriteRules, announced_keys};
+pub use writes::{Effect, Expectation, Place, WriteRule, WriteRules};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,

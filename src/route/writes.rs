@@ -1,13 +1,18 @@
 //! `writes:` rules: which requests create keys, and where those keys appear.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
 use percent_encoding::percent_decode_str;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::Pattern;
-use crate::message::{Content, MAX_COLLECTED_BODY_BYTES, Pointer, Request, is_safe_method};
+use crate::message::{
+    Content, MAX_COLLECTED_BODY_BYTES, Pointer, Request, Response, is_safe_method, split_params,
+};
 
 const MAX_KEYS_PER_WRITE: usize = 10_000;
 
@@ -18,6 +23,7 @@ pub enum Place {
     Path,
     Query(String),
     Json(Pointer),
+    /// A field of a URL-encoded or a multipart form.
     Form(String),
     ResponseJson(Pointer),
     /// The response's `Location`, whose path has this pattern.
@@ -33,16 +39,54 @@ pub struct WriteRule {
     near_path: Regex,
     /// This is `None` if the request is harmless.
     place: Option<Place>,
+    /// The parameters that the query must have, each with its value if the rule gives one.
+    params: Vec<(String, Option<String>)>,
+    /// Unless this is empty, the rule holds only for a response with one of these statuses.
+    statuses: Vec<u16>,
 }
 
 /// What a request may do to a set.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Effect<'a> {
-    None,
     Creates(Vec<String>),
-    /// It creates these keys, and those that the response names in these places.
-    Announces(Vec<String>, Vec<&'a Place>),
-    Unknown,
+    /// It may create any key, until its response shows otherwise.
+    Depends(Expectation<'a>),
+}
+
+/// How to tell from a write's response what it has created.
+#[derive(Debug, Default)]
+pub struct Expectation<'a> {
+    /// The keys that the request names.
+    keys: Vec<String>,
+    rules: Vec<&'a WriteRule>,
+}
+
+impl Place {
+    fn is_in_response(&self) -> bool {
+        matches!(self, Self::ResponseJson(_) | Self::Location(_))
+    }
+}
+
+impl Expectation<'_> {
+    pub fn needs_content(&self) -> bool {
+        self.rules.iter().any(|rule| rule.place.is_some())
+    }
+
+    /// Returns `None` if the write may have created any key.
+    pub fn created_keys(&self, response: &Response) -> Option<Vec<String>> {
+        let is_listed = |rule: &WriteRule| rule.statuses.contains(&response.status);
+        // A 202 or a server's error leaves open what will be created, unless a rule lists it.
+        let is_final = matches!(response.status, 200 | 201 | 203..400);
+        let rules = self.rules.iter();
+        let rules = rules.filter(|rule| is_listed(rule) || is_final && rule.statuses.is_empty());
+        let places: Vec<_> = rules.filter_map(|rule| rule.place.as_ref()).collect();
+        let announced =
+            response.content.as_ref().and_then(|content| announced_keys(&places, content));
+        let has_created_none = matches!(response.status, 400..=407 | 409..=498)
+            || self.rules.iter().any(|rule| is_listed(rule) && rule.place.is_none());
+        let created = announced.or(has_created_none.then(Vec::new))?;
+        Some([created, self.keys.clone()].concat())
+    }
 }
 
 impl WriteRule {
@@ -52,16 +96,19 @@ impl WriteRule {
         path: &str,
         mut place: Option<Place>,
         is_harmless: bool,
+        statuses: Vec<u16>,
     ) -> Result<Self, String> {
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
-        let in_query = query
-            .strip_suffix("={key}")
-            .filter(|name| !name.contains('&'))
-            .map(|name| Place::Query(name.into()));
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let params = split_params(query).map(|(name, value)| (decoded(name), value.map(decoded)));
+        let (keyed, params): (Vec<_>, Vec<_>) = params
+            .filter(|(name, _)| !name.is_empty())
+            .partition(|(_, value)| value.as_deref() == Some("{key}"));
+        let in_query = keyed.first().map(|(name, _)| Place::Query(name.clone()));
         let in_path = (path.contains("{key}") || path.contains("{*key}")).then_some(Place::Path);
-        if !path.starts_with('/') || in_query.is_none() != query.is_empty() {
+        if !path.starts_with('/') || query.matches(['{', '*']).count() != keyed.len().min(1) {
             return Err(
-                "path must be like /users, /users/{key}, /signup?name={key} or /posts/*/like"
+                "path must be like /users, /users/{key}, /signup?name={key}, /bucket?delete or /posts/*/like"
                     .into(),
             );
         }
@@ -69,6 +116,8 @@ impl WriteRule {
         match &place {
             Some(_) if is_harmless => return Err("a harmless request has no key".into()),
             None if !is_harmless => return Err("say where the new key is, with {key} in the path or with `key:`, or add `harmless: true`".into()),
+            Some(place) if !statuses.is_empty() && !place.is_in_response() => return Err("a key in the request is recorded whatever the response; remove `status`".into()),
+            _ if statuses.iter().any(|status| !(200..600).contains(status)) => return Err("status must be from 200 to 599".into()),
             Some(Place::Location(pattern)) => drop(pattern.parse::<Pattern>()?),
             _ => {}
         }
@@ -91,7 +140,28 @@ impl WriteRule {
             path: Regex::new(&format!("^{}$", pattern(path))).map_err(|error| error.to_string())?,
             near_path: near_path.map_err(|error| error.to_string())?,
             place,
+            params,
+            statuses,
         })
+    }
+
+    /// A harmless rule must hold for every copy of a parameter, as services differ in which they
+    /// read. With `None` for a query that is not known, it never does.
+    fn takes_query(&self, query: Option<&str>) -> bool {
+        self.params.iter().all(|(name, wanted)| {
+            let Some(query) = query else { return self.place.is_some() };
+            let values = fields(query.as_bytes(), name);
+            match (wanted, &self.place) {
+                _ if values.is_empty() => false,
+                (None, _) => true,
+                (Some(wanted), None) => values.iter().all(|value| value == wanted),
+                (Some(wanted), _) => values.iter().any(|value| value.eq_ignore_ascii_case(wanted)),
+            }
+        })
+    }
+
+    fn is_always_harmless(&self) -> bool {
+        self.place.is_none() && self.statuses.is_empty()
     }
 
     /// Frameworks answer HEAD by running the handler of GET.
@@ -122,8 +192,10 @@ impl WriteRule {
                     .flat_map(|key| decodings(key.as_str()))
                     .collect(),
             ),
-            Place::Query(name) => fields(query?.as_bytes(), name),
-            Place::Form(name) => fields(body(b"x-www-form-urlencoded")?, name),
+            Place::Query(name) => Some(fields(query?.as_bytes(), name)),
+            Place::Form(name) => body(b"x-www-form-urlencoded")
+                .map(|form| fields(form, name))
+                .or_else(|| multipart_fields(request, name)),
             // Many services read JSON whatever the type says, as curl's default is a form's.
             Place::Json(pointer) => strings(body(b"")?, pointer),
             Place::ResponseJson(_) | Place::Location(_) => Some(Vec::new()),
@@ -138,8 +210,10 @@ impl WriteRules {
     /// The rules for the request, each with whether the path is surely the rule's own.
     ///
     /// A rule for a write also takes what a service may read as its path. A harmless one does not.
-    fn matching<'a>(&'a self, method: &str, path: &str) -> Vec<(&'a WriteRule, bool)> {
-        let mut rules = self.0.iter().filter(|rule| rule.takes_method(method)).peekable();
+    fn matching(&self, method: &str, path: &str, query: Option<&str>) -> Vec<(&WriteRule, bool)> {
+        let rules =
+            self.0.iter().filter(|rule| rule.takes_method(method) && rule.takes_query(query));
+        let mut rules = rules.peekable();
         if rules.peek().is_none() {
             return Vec::new();
         }
@@ -148,63 +222,80 @@ impl WriteRules {
         let is_direct = !decoded.contains([';', '\\', '#'])
             && !decoded.split('/').any(|segment| matches!(segment, "." | ".."));
         let rules = rules.map(|rule| (rule, is_direct && rule.path.is_match(path)));
-        rules
+        let mut rules: Vec<_> = rules
             .filter(|(rule, is_exact)| {
                 *is_exact || rule.place.is_some() && rule.near_path.is_match(&simplified)
             })
-            .collect()
+            .collect();
+        // `/bucket?delete` is another request than `/bucket`.
+        let is_exception = |rule: &WriteRule| rule.is_always_harmless() && !rule.params.is_empty();
+        if rules.iter().any(|(rule, _)| is_exception(rule)) {
+            rules.retain(|(rule, _)| !rule.params.is_empty());
+        }
+        rules
     }
 
+    /// Returns the rules that match the request, or `None` if it is harmless.
+    fn rules_for(
+        &self,
+        method: &str,
+        path: &str,
+        query: Option<&str>,
+    ) -> Option<Vec<(&WriteRule, bool)>> {
+        let rules = self.matching(method, path, query);
+        let may_create = rules.iter().any(|(rule, _)| rule.place.is_some())
+            || !is_safe_method(method) && !rules.iter().any(|(rule, _)| rule.is_always_harmless());
+        may_create.then_some(rules)
+    }
+
+    fn rules_for_request(&self, request: &Request) -> Option<Vec<(&WriteRule, bool)>> {
+        let (path, query) = request.path_and_query();
+        self.rules_for(request.method, path, query.or(Some("")))
+    }
+
+    /// Whether such a request is harmless whatever its query.
     pub fn is_harmless(&self, method: &str, path: &str) -> bool {
-        self.matching(method, path)
-            .iter()
-            .map(|(rule, _)| rule.place.is_none())
-            .reduce(|a, b| a && b)
-            .unwrap_or(is_safe_method(method))
+        self.rules_for(method, path, None).is_none()
     }
 
     /// Any small write is read first: if its client left halfway, nobody could tell what it did.
     pub fn needs_body(&self, request: &Request) -> bool {
-        let (method, path) = (request.method, request.path_and_query().0);
-        let length = request
-            .header("content-length")
-            .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
-        let is_small = length.is_some_and(|length: usize| length <= MAX_COLLECTED_BODY_BYTES);
-        is_small && !self.is_harmless(method, path)
-            || self
-                .matching(method, path)
-                .iter()
-                .any(|(rule, _)| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
+        self.rules_for_request(request).is_some_and(|rules| {
+            let length = request.header("content-length");
+            let length = length.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+            length.is_some_and(|length: usize| length <= MAX_COLLECTED_BODY_BYTES)
+                || rules
+                    .iter()
+                    .any(|(rule, _)| matches!(rule.place, Some(Place::Json(_) | Place::Form(_))))
+        })
     }
 
-    /// Rules that look in the request are alternatives: one of them must find a key.
-    pub fn effect(&self, request: &Request) -> Effect<'_> {
-        let (method, path) = (request.method, request.path_and_query().0);
-        if self.is_harmless(method, path) {
-            return Effect::None;
-        }
+    /// Returns `None` if the request is harmless. Rules are alternatives: one must find a key.
+    pub fn effect(&self, request: &Request) -> Option<Effect<'_>> {
         let (mut keys, mut later) = (Vec::new(), Vec::new());
-        for (rule, is_exact) in self.matching(method, path) {
-            let Some(place) = &rule.place else { continue };
-            // Such a path may as well be that of another write, which has no rule.
-            if !is_exact && (*place == Place::Path || !is_safe_method(method)) {
-                return Effect::Unknown;
+        for (rule, is_exact) in self.rules_for_request(request)? {
+            match &rule.place {
+                // Such a path may as well be that of another write, which has no rule.
+                Some(place)
+                    if !is_exact && (*place == Place::Path || !is_safe_method(request.method)) =>
+                {
+                    return Some(Effect::Depends(Expectation::default()));
+                }
+                Some(place) if !place.is_in_response() => {
+                    keys.extend(rule.keys_in(place, request).into_iter().flatten())
+                }
+                _ => later.push(rule),
             }
-            keys.extend(rule.keys_in(place, request).into_iter().flatten());
-            later.extend(
-                matches!(place, Place::ResponseJson(_) | Place::Location(_)).then_some(place),
-            );
         }
-        match (with_readings(keys), later.is_empty()) {
-            (Some(keys), true) => Effect::Creates(keys),
-            (keys, false) => Effect::Announces(keys.unwrap_or_default(), later),
-            (None, true) => Effect::Unknown,
-        }
+        Some(match with_readings(keys) {
+            Some(keys) if later.iter().all(|rule| rule.place.is_none()) => Effect::Creates(keys),
+            keys => Effect::Depends(Expectation { keys: keys.unwrap_or_default(), rules: later }),
+        })
     }
 }
 
 /// The keys that a response names in any of the places, if it names one.
-pub fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String>> {
+fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String>> {
     let keys_at = |place: &Place| match place {
         Place::ResponseJson(pointer) => strings(&content.decoded_body().ok()?, pointer),
         Place::Location(pattern) => {
@@ -246,12 +337,31 @@ fn strings(json: &[u8], pointer: &Pointer) -> Option<Vec<String>> {
 }
 
 /// Every value of the field, also as a service that splits on `;` would read them.
-fn fields(encoded: &[u8], name: &str) -> Option<Vec<String>> {
+fn fields(encoded: &[u8], name: &str) -> Vec<String> {
     let readings = std::iter::once(encoded).chain(encoded.split(|byte| *byte == b';'));
     let fields = readings
         .flat_map(url::form_urlencoded::parse)
         .filter(|field| field.0.eq_ignore_ascii_case(name));
-    Some(fields.map(|field| field.1.into()).collect())
+    fields.map(|field| field.1.into()).collect()
+}
+
+/// A file gives its name. Of a large upload, only the fields in its first part are read.
+fn multipart_fields(request: &Request, name: &str) -> Option<Vec<String>> {
+    let content_type = str::from_utf8(request.header("content-type")?).ok()?;
+    let boundary = multer::parse_boundary(content_type).ok()?;
+    let body = Bytes::copy_from_slice(request.body.unwrap_or(request.body_start));
+    // The parser would take the end of its input for an error, before it gives any field.
+    let input = stream::iter([Ok::<_, Infallible>(body)]).chain(stream::pending());
+    let (mut form, mut values) = (multer::Multipart::new(input, boundary), Vec::new());
+    while let Some(field) = form.next_field().now_or_never().transpose().ok()?.flatten() {
+        if field.name().is_some_and(|own| own.eq_ignore_ascii_case(name)) {
+            values.push(match field.file_name() {
+                Some(file_name) => file_name.into(),
+                None => field.text().now_or_never()?.ok()?,
+            });
+        }
+    }
+    Some(values)
 }
 
 /// Adds what a service may make of each key: trimmed, or as a number. An empty key asks for a made-up one.
@@ -285,8 +395,9 @@ mod tests {
 
     #[test]
     fn every_key_that_a_service_might_read_is_found_or_the_write_is_unknown() {
-        let rule =
-            |method, path, place, harmless| WriteRule::new(method, path, place, harmless).unwrap();
+        let rule = |method, path, place, harmless| {
+            WriteRule::new(method, path, place, harmless, Vec::new()).unwrap()
+        };
         let rules = WriteRules(vec![
             rule(
                 Some("post"),
@@ -298,6 +409,9 @@ mod tests {
             rule(Some("PUT"), "/{team}/users/{key}", None, false),
             rule(Some("GET"), "/claim?name={key}", None, false),
             rule(None, "/session/**", None, true),
+            rule(None, "/users?dry_run", None, true),
+            rule(None, "/api?do=list", None, true),
+            rule(None, "/api?do=add&name={key}", None, false),
         ]);
         for (line, body, expected) in [
             (
@@ -314,6 +428,11 @@ mod tests {
             ("GET /a/../claim?name=ann", "", Some(&["ann"])),
             ("GET /claims?name=ann", "", Some(&[])),
             ("PUT /session/Users/ann/", "", None),
+            ("POST /users?dry_run=1", "name=ann", Some(&[])),
+            ("POST /api?do=list", "", Some(&[])),
+            ("POST /api?do=list&do=ADD&name=ann", "", Some(&["ann"])),
+            ("POST /api?do=list;do=import", "", None),
+            ("POST /api?name=ann", "", None),
             ("GET /users", "", Some(&[])),
             ("DELETE /session/a/b", "", Some(&[])),
             ("POST /users", r#"{"user": {"name": ""}}"#, None),
@@ -327,9 +446,9 @@ mod tests {
                 |request| {
                     let keys =
                         match rules.effect(&Request { body: Some(body.as_bytes()), ..*request }) {
-                            Effect::None => Some(Vec::new()),
-                            Effect::Creates(keys) => Some(keys),
-                            Effect::Announces(..) | Effect::Unknown => None,
+                            None => Some(Vec::new()),
+                            Some(Effect::Creates(keys)) => Some(keys),
+                            Some(Effect::Depends(_)) => None,
                         };
                     assert_eq!(
                         keys,

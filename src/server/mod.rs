@@ -134,7 +134,12 @@ impl Server {
     /// A source that hangs does not hold up the exit. A successor owns the routes' files.
     async fn save(&self, with_routes: bool) {
         let site = self.proxy.site();
-        let sets = futures_util::future::join_all(site.gate.sets().iter().map(|set| set.save()));
+        let sets = futures_util::future::join_all(site.gate.sets().iter().map(async |set| {
+            if let Some(writes) = set.source().as_export().and_then(|export| export.writes()) {
+                writes.record(Vec::new()).await;
+            }
+            set.save().await;
+        }));
         let routes =
             futures_util::future::OptionFuture::from(with_routes.then(|| save_routes(&self.proxy)));
         tokio::time::timeout(SAVE_TIMEOUT, futures_util::future::join(sets, routes)).await.ok();

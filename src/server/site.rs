@@ -11,7 +11,7 @@ use crate::config::{Config, RouteConfig, SetConfig};
 use crate::gate::{Gate, GuardedRoute, RouteFiles, WatchedSet};
 use crate::keyset::KeySet;
 use crate::proxy::{AccessLog, Origin, Site, Upstreams};
-use crate::source;
+use crate::source::{self, export::Export};
 
 type Previous<'a> = Option<(&'a Config, &'a Site)>;
 
@@ -68,7 +68,9 @@ pub fn build_site(config: &Config, previous: Previous) -> Result<Site> {
     let routes = routes.collect::<Result<_>>()?;
     let mut watched = Vec::new();
     for (name, set) in &config.sets {
-        watched.extend(set.write_rules()?.map(|rules| WatchedSet::new(sets[name].clone(), rules)));
+        let writes = sets[name].source().as_export().and_then(Export::writes).cloned();
+        watched
+            .extend(writes.zip(set.write_rules()?).map(|(log, rules)| WatchedSet::new(log, rules)));
     }
     cache.resize(config.cache_bytes());
     Ok(Site {
@@ -91,7 +93,10 @@ pub fn build_site(config: &Config, previous: Previous) -> Result<Site> {
 }
 
 fn start_set(name: &str, set: &SetConfig, config: &Config) -> Result<Arc<KeySet>> {
-    let (settings, source) = set.build(name, config)?;
+    let (settings, mut source) = set.build(name, config)?;
+    if let Some(export) = set.export(name, config)? {
+        source = Box::new(Export::start(source, export)?);
+    }
     // A source may run an event loop of its own, which cannot start within ours.
     match std::thread::scope(|scope| scope.spawn(|| source.verify()).join()) {
         Ok(Ok(())) => {}

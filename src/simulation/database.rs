@@ -19,6 +19,12 @@ pub enum Bug {
     SwapBeforeCatchUp,
     /// Each removal is reported twice.
     ReplayedDelete,
+    /// An export is older than `export_lag` allows.
+    UnderstatedLag,
+    /// A set with `complete: true` gets an export that was cut short.
+    CutCalledComplete,
+    /// A rule calls a request harmless that creates keys.
+    WrongRule,
 }
 
 /// Two rows can be one key, as `key07` and `KEY07` are.
@@ -75,7 +81,7 @@ fn has_bug(bug: Bug) -> bool {
 }
 
 /// Lets others act, and then perhaps fails.
-fn step() -> Result<()> {
+pub fn step() -> Result<()> {
     pause();
     match with_world(|world| world.fault()) {
         None => Ok(()),

@@ -5,6 +5,7 @@
 
 mod caller;
 mod database;
+mod exports;
 #[cfg(feature = "model-check")]
 mod model_check;
 mod process;
@@ -18,7 +19,9 @@ use world::{Report, World};
 
 fn run(seeds: Range<u64>, bug: Option<Bug>) -> impl Iterator<Item = (u64, Report)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let (folder, first_gate) = (tempfile::tempdir().unwrap(), process::gate_without_routes());
+    // Journals are real files, and are synced.
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let first_gate = process::gate_without_routes();
     seeds.map(move |seed| {
         // Timers need a runtime. It never runs, so they never fire.
         let _entered = runtime.enter();
@@ -52,6 +55,12 @@ fn no_schedule_gets_a_wrong_absent_and_each_ends_with_answers() {
             "gap",
             "panic",
             "probe",
+            "open_write",
+            "written",
+            "cut export",
+            "clock step",
+            "lost journal",
+            "lost filter",
         ] {
             assert!(totals.get(event) > Some(&10), "too few of {event}");
         }
@@ -65,7 +74,14 @@ fn a_seed_always_gives_the_same_schedule() {
 
 #[test]
 fn planted_bugs_are_found() {
-    for bug in [Bug::SkippedBarrier, Bug::SwapBeforeCatchUp, Bug::ReplayedDelete] {
+    for bug in [
+        Bug::SkippedBarrier,
+        Bug::SwapBeforeCatchUp,
+        Bug::ReplayedDelete,
+        Bug::UnderstatedLag,
+        Bug::CutCalledComplete,
+        Bug::WrongRule,
+    ] {
         let is_wrong =
             |report: &Report| report.fault.as_ref().is_some_and(|fault| fault.contains("denied"));
         let found = run(0..3000, Some(bug)).find(|(_, report)| is_wrong(report));

@@ -94,8 +94,11 @@ fn race(key: &'static str, swap: Swap, has_change_check: bool) -> [usize; 2] {
         let source = OneCommit { is_committed: Arc::default(), has_change_check };
         // One bit for each key, which keeps the executions few.
         let settings = Settings {
-            capacity: Some(1),
-            false_positive_rate: 0.5,
+            sizing: crate::source::Sizing {
+                capacity: Some(1),
+                false_positive_rate: 0.5,
+                ..Default::default()
+            },
             state_dir: "/nonexistent".into(),
             ..Settings::default()
         };

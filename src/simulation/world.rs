@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::task::{Context, Waker};
 use std::time::Duration;
@@ -11,13 +11,17 @@ use futures_util::FutureExt;
 
 use super::caller::Caller;
 use super::database::{Bug, Database, Row, Simulated};
+use super::exports::{ExportFile, Exports};
 use super::process::Process;
 use crate::clock::{Moment, virtual_time};
 use crate::filter::Kind;
 use crate::gate::Gate;
 use crate::keyset::Settings;
-use crate::source::Method;
+use crate::source::export::{Export, ExportSettings, Snapshot};
+use crate::source::{Method, Sizing, Source};
 
+/// A schedule of a snapshot set takes far longer, for its journal.
+const SNAPSHOT_ONE_IN: u64 = 8;
 const STEPS: usize = 120;
 /// Few, so that writes and requests often meet.
 const KEYS: u8 = 8;
@@ -59,6 +63,9 @@ pub struct Report {
 pub struct World {
     pub bug: Option<Bug>,
     pub database: RefCell<Database>,
+    /// Present if the set is a snapshot.
+    pub exports: RefCell<Option<Exports>>,
+    folder: PathBuf,
     random: RefCell<fastrand::Rng>,
     process: RefCell<Option<Rc<Process>>>,
     report: RefCell<Report>,
@@ -73,10 +80,15 @@ impl World {
     pub fn run(seed: u64, bug: Option<Bug>, folder: &Path, first_gate: &Gate) -> Report {
         fastrand::seed(seed);
         virtual_time::start();
-        std::fs::remove_file(folder.join("keys.filter")).ok();
+        folder
+            .read_dir()
+            .unwrap()
+            .for_each(|file| std::fs::remove_file(file.unwrap().path()).unwrap());
         let world = Rc::new(Self {
             bug,
             database: RefCell::default(),
+            exports: None.into(),
+            folder: folder.into(),
             random: fastrand::Rng::with_seed(!seed).into(),
             process: None.into(),
             report: RefCell::default(),
@@ -85,21 +97,26 @@ impl World {
             next_missing: 100.into(),
         });
         WORLD.set(Some(world.clone()));
-        world.live(folder, first_gate);
+        let is_for_snapshot =
+            matches!(bug, Some(Bug::UnderstatedLag | Bug::CutCalledComplete | Bug::WrongRule));
+        world.live(first_gate, is_for_snapshot || seed.is_multiple_of(SNAPSHOT_ONE_IN));
         WORLD.set(None);
         world.report.take()
     }
 
-    fn live(&self, folder: &Path, first_gate: &Gate) {
+    fn live(&self, first_gate: &Gate, is_snapshot: bool) {
         // A saved filter's age is read off the real calendar, which must not decide anything.
         let can_resume = self.below(3) == 0;
         let rebuild_every = if can_resume { u32::MAX } else { self.one_of([10, 2000, u32::MAX]) };
         let settings = Settings {
             name: "keys".into(),
-            state_dir: folder.into(),
-            kind: self.one_of([Kind::Bloom, Kind::Cuckoo, Kind::Counting]),
-            capacity: self.one_of([None, Some(4), Some(64)]),
-            false_positive_rate: self.one_of([0.001, 0.2]),
+            state_dir: self.folder.clone(),
+            sizing: Sizing {
+                kind: self.one_of([Kind::Bloom, Kind::Cuckoo, Kind::Counting]),
+                capacity: self.one_of([None, Some(4), Some(64)]).filter(|_| !is_snapshot),
+                false_positive_rate: self.one_of([0.001, 0.2]),
+                ..Sizing::default()
+            },
             rebuild_every: Duration::from_millis(rebuild_every.into()),
             ..Settings::default()
         };
@@ -115,14 +132,29 @@ impl World {
             can_resume,
         };
         (0..self.below(12)).for_each(|_| self.database.borrow_mut().commit(self.row(), None));
+        if is_snapshot {
+            let lag = Duration::from_millis(self.one_of([5, 200, 30_000]));
+            let mut exports = Exports::new(lag, self.below(3) == 0);
+            exports.publish(self, false);
+            self.exports.replace(Some(exports));
+        }
         let start = || {
-            self.process.replace(Some(Process::start(settings.clone(), source, first_gate).into()))
+            let mut settings = settings.clone();
+            // An export's filter is then set aside, as if it were outgrown.
+            if is_snapshot && self.below(4) == 0 {
+                settings.sizing.false_positive_rate = 0.01;
+            }
+            let source = self.export().unwrap_or(Box::new(source));
+            self.process.replace(Some(Process::start(settings, source, first_gate).into()))
         };
         start();
-        for _ in 0..STEPS {
+        for _ in 0..STEPS * (1 + usize::from(is_snapshot)) {
             match self.below(100) {
                 0 => {
                     self.end_process();
+                    if let (Some(exports), 0) = (&*self.exports.borrow(), self.below(3)) {
+                        exports.lose_state(self, &self.folder, self.below(2) == 0);
+                    }
                     start();
                 }
                 1..4 => self.calmly(|| self.ask_for_missing_keys(12)),
@@ -133,6 +165,76 @@ impl World {
         self.end_process();
     }
 
+    fn export(&self) -> Option<Box<dyn Source>> {
+        let Exports { lag, are_complete, .. } = self.exports.borrow().clone()?;
+        let settings = ExportSettings {
+            set: "keys".into(),
+            state_dir: self.folder.clone(),
+            is_complete: are_complete,
+            snapshot: Some(Snapshot { max_age: Duration::MAX, export_lag: lag, redis: None }),
+        };
+        Some(Box::new(Export::open(Box::new(ExportFile), settings).unwrap()))
+    }
+
+    /// One step of what only a snapshot set has.
+    fn step_snapshot(&self) {
+        let change =
+            |change: &dyn Fn(&mut Exports)| change(self.exports.borrow_mut().as_mut().unwrap());
+        match self.below(20) {
+            0..4 => self.process().write(
+                self.row().unwrap(),
+                self.one_of(["named", "named", "announced", "unknown"]),
+            ),
+            4 => self.database.borrow_mut().commit(None, self.row()),
+            5..8 => change(&|exports| exports.begin(self)),
+            // A set takes its first export on trust.
+            8..12 => change(&|exports| {
+                exports
+                    .publish(self, self.below(4) == 0 && self.folder.join("keys.filter").exists())
+            }),
+            12 => {
+                self.count("clock step");
+                virtual_time::step_calendar(self.one_of([
+                    -3_600_000,
+                    -1000,
+                    1000,
+                    2_592_000_000,
+                    -2_592_000_000,
+                ]));
+            }
+            13..16 => {
+                virtual_time::advance(Duration::from_millis(self.one_of([10, 300, 1100, 40_000])))
+            }
+            16 if self.depth.get() == 0 => self.calmly(|| self.ask_for_missing_keys(1)),
+            _ => self.flush_journal(),
+        }
+    }
+
+    fn flush_journal(&self) {
+        self.process().log.iter().for_each(|log| log.flush());
+    }
+
+    pub fn has_complete_exports(&self) -> bool {
+        self.exports.borrow().as_ref().is_some_and(|exports| exports.are_complete)
+    }
+
+    /// The service commits a write that came through the gate.
+    pub fn create(&self, row: Row, is_promised: bool) {
+        self.count("written");
+        let database = &mut *self.database.borrow_mut();
+        match is_promised {
+            true => database.commit(Some(row), None),
+            false => _ = database.rows.insert(row),
+        }
+    }
+
+    pub fn acknowledge(&self, row: Row) {
+        let database = &mut *self.database.borrow_mut();
+        if database.rows.remove(&row) {
+            database.commit(Some(row), None);
+        }
+    }
+
     fn step(&self) {
         virtual_time::set_ticking(self.below(4) > 0);
         let process = self.process();
@@ -141,6 +243,7 @@ impl World {
             self.database.borrow().commits.last().and_then(|(added, removed)| added.or(*removed));
         let key = latest.filter(|_| self.below(2) == 0).or_else(|| self.row()).unwrap().key.into();
         match self.below(100) {
+            0..22 | 99 if process.log.is_some() => self.step_snapshot(),
             0..16 => self.write(),
             16..26 => process.request(key, self.caller()),
             26..36 => process.lookup(key),
@@ -226,6 +329,7 @@ impl World {
         if mismatches > self.events("found_and_deleted") {
             self.fail("an audit blamed a complete source".into());
         }
+        self.process.take();
     }
 
     fn calmly(&self, act: impl FnOnce()) {
@@ -247,6 +351,7 @@ impl World {
         process.request(key, self.caller());
         while !process.requests.borrow().is_empty() {
             virtual_time::advance(Duration::from_millis(1));
+            self.flush_journal();
             self.step_follower();
             self.scan_if_due();
             self.poll_request();
@@ -262,6 +367,7 @@ impl World {
             }
             // After a futile scan of a minute, the next may be 99 minutes away.
             virtual_time::advance(Duration::from_secs(600));
+            self.exports.borrow_mut().iter_mut().for_each(|exports| exports.publish(self, false));
         }
         // An overfull filter says "maybe", and a suspended route takes 1,000 misses to resume.
         let is_overfull = self

@@ -4,12 +4,17 @@ use std::path::PathBuf;
 
 pub struct FileNotifier {
     paths: Vec<PathBuf>,
-    /// Without it, every check is an alarm, and the caller looks for itself.
+    /// Without it, every check reports an event, and the caller looks for itself.
     notifier: Option<system::Notifier>,
 }
 
 impl FileNotifier {
     pub fn new(paths: Vec<PathBuf>) -> Self {
+        // Closing a notifier takes the kernel milliseconds, which a simulation cannot afford.
+        #[cfg(test)]
+        if crate::clock::virtual_time::read_calendar().is_some() {
+            return Self { notifier: None, paths };
+        }
         Self { notifier: system::Notifier::new(&paths).ok(), paths }
     }
 
@@ -18,8 +23,8 @@ impl FileNotifier {
     /// The kernel queues an event before the call that caused it returns. It reports neither
     /// mounts nor writes through a memory map.
     pub fn has_event(&mut self) -> bool {
-        let tripped = self.notifier.as_mut().map(|notifier| notifier.take_events(&self.paths));
-        tripped.and_then(Result::ok).unwrap_or_else(|| {
+        let has_event = self.notifier.as_mut().map(|notifier| notifier.take_events(&self.paths));
+        has_event.and_then(Result::ok).unwrap_or_else(|| {
             self.notifier = None;
             true
         })
@@ -118,7 +123,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_way_to_change_what_a_path_holds_trips_it() {
+    fn every_way_to_change_what_a_path_holds_is_an_event() {
         for change in [
             "echo more >> v1/keys",
             "touch new && mv new v1/keys",

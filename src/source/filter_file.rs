@@ -1,9 +1,11 @@
 //! A filter file that `bloomgate build` has made, as a source.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::list::watch_file;
-use super::{Error, Result, Scan, Source};
+use super::{BuildOrder, Built, Error, Result, Scan, Sizing, Source};
+use crate::clock::Moment;
 use crate::key::StoredKey;
 use crate::keyfilter::KeyFilter;
 
@@ -15,18 +17,25 @@ impl Source for FilterFile {
     }
 
     fn verify(&self) -> Result<()> {
-        self.load().map(drop).map_err(|error| Error::Setup(error.to_string()))
+        let order = BuildOrder::urgent(Sizing::default(), 0);
+        self.build(order).map(drop).map_err(|error| Error::Setup(error.to_string()))
     }
 
     fn scan(&self, _: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
         Err(Error::Setup("a filter file cannot list its keys".into()))
     }
 
-    fn load(&self) -> Result<Option<(KeyFilter, Scan)>> {
+    fn can_scan(&self) -> bool {
+        false
+    }
+
+    fn build(&self, _: BuildOrder) -> anyhow::Result<Built> {
         let load = || -> anyhow::Result<_> {
-            let scan = watch_file(&self.0)?;
-            Ok(Some((KeyFilter::load(&self.0)?.0, scan)))
+            let (started, scan) = (Moment::now(), watch_file(&self.0)?);
+            let (keys, _) = KeyFilter::load(&self.0)?;
+            let count = keys.filter.keys();
+            Ok(Built { count, ..Built::new(keys.into(), scan, started, SystemTime::now()) })
         };
-        load().map_err(|error| Error::Unavailable(format!("{}: {error}", self.describe())))
+        load().map_err(|error| anyhow::anyhow!("{}: {error}", self.describe()))
     }
 }

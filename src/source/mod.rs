@@ -1,22 +1,29 @@
 //! Where keys come from, and how we learn that they have changed.
 
+mod build;
+pub mod export;
+mod extract;
 mod file_notifier;
 mod file_state;
 mod filter_file;
 pub mod list;
 pub mod mysql;
 pub mod postgres;
+pub mod saved;
 mod selection;
 mod server;
 pub mod sqlite;
 mod tracking;
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::SystemTime;
 
+use crate::clock::Time;
 use crate::key::{Match, StoredKey};
 use crate::keyfilter::KeyFilter;
+pub use build::{BuildOrder, Built, Sizing, scan_into};
+pub use extract::Extract;
 pub use filter_file::FilterFile;
 pub use selection::{Column, Selection};
 pub use server::ServerUrl;
@@ -77,6 +84,14 @@ impl Error {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const PANICKED: &str = "bloomgate panicked; please report the message in its log";
+
+/// A bug in a source must end in forwarding and a new scan, not in a dead thread.
+pub fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::Lost(PANICKED.into()).into()))
+}
+
 /// The text in a binary column.
 fn text_of_blob(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)).ok_or_else(|| {
@@ -126,9 +141,19 @@ pub trait Source: Send + Sync {
         0
     }
 
-    /// The whole filter, from a source that is one.
-    fn load(&self) -> Result<Option<(KeyFilter, Scan)>> {
-        Ok(None)
+    /// Makes a filter of every key.
+    fn build(&self, order: BuildOrder) -> anyhow::Result<Built> {
+        let resumed = order.saved.and_then(|path| saved::resume(self, order.sizing, path));
+        resumed.map_or_else(|| build::by_scan(self, order), Ok)
+    }
+
+    /// A filter file can be built from, but not scanned.
+    fn can_scan(&self) -> bool {
+        true
+    }
+
+    fn as_export(&self) -> Option<&export::Export> {
+        None
     }
 
     /// False only if a scan would read the same as the one that gave these [`Scan::conditions`].
@@ -161,8 +186,9 @@ pub struct Scan {
     pub numbers: Numbers,
     /// Differs between two scans if the source was swapped for another.
     pub origin: u64,
-    /// When the source says that it was last written. Only an export's matters.
-    pub modified: SystemTime,
+    /// When the source says that it was last written, if it does.
+    pub modified: Option<Time>,
+    pub supplement: Option<Box<dyn Supplement>>,
     /// For a download: the headers that ask whether it has changed since.
     pub conditions: http::HeaderMap,
 }
@@ -174,10 +200,46 @@ impl Scan {
             gapless: false,
             numbers: Numbers::AsStored,
             origin: 0,
-            modified: SystemTime::now(),
+            modified: None,
+            supplement: None,
             conditions: http::HeaderMap::new(),
         }
     }
+}
+
+/// What a source knows of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// The service may read the key as another, such as `007` as 7.
+    Ambiguous,
+    Maybe,
+    /// A write may create any key.
+    OpenWrite,
+    No,
+}
+
+impl Presence {
+    /// `matching` is the set's own `match`. A collation can make that of a filter looser.
+    pub fn in_filters<'a>(
+        filters: impl Iterator<Item = &'a Arc<KeyFilter>>,
+        key: &str,
+        matching: Match,
+    ) -> Self {
+        let mut answers =
+            filters.map(|keys| match keys.types().can_judge(key, keys.matching.min(matching)) {
+                false => Self::Ambiguous,
+                true if keys.may_contain(key) => Self::Maybe,
+                true => Self::No,
+            });
+        answers.find(|answer| *answer != Self::No).unwrap_or(Self::No)
+    }
+}
+
+/// Keys that a source keeps outside the filter. Each `catch_up` brings them up to date too.
+pub trait Supplement: Send + Sync {
+    fn test(&self, key: &str) -> Presence;
+
+    fn may_have_parent(&self, parent: &str) -> bool;
 }
 
 /// What a scan knows about its keys' type, beyond how each was stored.
@@ -186,7 +248,7 @@ pub enum Numbers {
     AsStored,
     /// A column holds numbers, which an empty table cannot show.
     Declared,
-    /// A list has no types, but every key in it was an integer.
+    /// A list has no types, but its keys are integers.
     Only,
 }
 
@@ -207,6 +269,12 @@ pub trait Cursor: Send {
 
     fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
         None
+    }
+
+    /// Whether to scan again as soon as the cursor is lost. A database without a change log is
+    /// not scanned until a miss needs it, as that would only be in the writers' way.
+    fn wants_prompt_scan(&self) -> bool {
+        self.position().is_some()
     }
 
     /// Present if a later process could go on from here.

@@ -97,6 +97,41 @@ fn a_list_of_integers_answers_only_their_one_spelling() {
 }
 
 #[test]
+fn ids_with_a_footer_and_postcodes_with_leading_zeros_are_spared() {
+    for (listing, first) in
+        [("seq 10000 10200; echo '(201 rows)'", 20_000), ("seq -f %05g 1000 1200", 2000)]
+    {
+        let mut scene = over(&format!("command: [sh, -c, \"{listing}\"]"), "freshness: snapshot");
+        let mut keys = (first..).map(|number| format!("{number:05}"));
+        eventually("answers", || scene.denies(&keys.next().unwrap()));
+        // The octal reading of a few of them is stored.
+        let spared = keys.step_by(10).take(500).filter(|key| scene.denies(key)).count();
+        assert!(spared >= 450, "{listing}: {spared}");
+        assert!(
+            !scene.denies(&format!("{:05}", first / 2)) && !scene.denies(&(first / 2).to_string())
+        );
+    }
+}
+
+#[test]
+fn a_complete_list_may_shrink_without_an_operator() {
+    let folder = tempfile::tempdir().unwrap();
+    let publish = |numbers| {
+        std::fs::write(folder.path().join("new"), lines(numbers)).unwrap();
+        std::fs::rename(folder.path().join("new"), folder.path().join("keys")).unwrap();
+    };
+    publish(0..1000);
+    let source = format!("file: {}/keys", folder.path().display());
+    let mut scene = over(&source, "freshness: snapshot, complete: true");
+    scene.await_answers();
+    publish(200..1000);
+    scene.gate.await_set("the smaller list", |set| set["filter"]["keys"] == 800);
+    assert_eq!(scene.gate.metric("export_shrunk", ""), 0.0);
+    assert_finds_all(&mut scene, 200..1000);
+    scene.assert_spares_misses();
+}
+
+#[test]
 fn a_command_that_fails_or_hangs_gives_no_filter() {
     for (script, error) in [
         ("echo yes00000001; exit 3", "exit status: 3"),

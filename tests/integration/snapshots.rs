@@ -13,6 +13,9 @@ const WRITES: &str = "writes: [
     { method: POST, path: /guests, key: { response_json: /name } },
     { method: POST, path: /visitors, key: { location: '/users/{key}' } },
     { method: GET, path: '/reserve?name={key}' },
+    { method: POST, path: '/users?delete', harmless: true },
+    { method: POST, path: /jobs, status: 202, harmless: true },
+    { method: POST, path: /orders, status: [202], key: { response_json: /name } },
     { path: /sessions/**, harmless: true } ]";
 
 fn new_key() -> String {
@@ -39,10 +42,14 @@ fn replica(export: &Sqlite, settings: &str, top: &str) -> Scene {
     Scene::start(Service::start(registry), &format!("{top}\n{set}\n{USER_ROUTE}"))
 }
 
-fn renew(export: &Sqlite, scene: &Scene) {
-    let keys = scene.gate.set_status()["export"]["keys"].as_u64().unwrap();
-    export.insert(&new_key());
-    scene.gate.await_set("the new export", |set| set["export"]["keys"] == keys + 1);
+/// Publishes exports that bring no new key, until one has settled every write.
+fn settle(export: &Sqlite, scene: &Scene) {
+    eventually("the writes are settled", || {
+        export.execute("INSERT INTO visits VALUES (1)");
+        std::thread::sleep(Duration::from_millis(100));
+        let export = scene.gate.set_status()["export"].take();
+        export["learned_keys"] == 0 && export["unsettled_writes"][0].is_null()
+    });
 }
 
 /// Creates a key in one of six ways.
@@ -88,7 +95,7 @@ fn written_keys_survive_kills_and_older_exports() {
 }
 
 #[test]
-fn a_write_of_unknown_effect_stops_answers_until_an_export_covers_it() {
+fn a_write_of_unknown_effect_stops_answers_until_an_export_settles_it() {
     let export = Sqlite::new("delete", 100);
     let mut scene = replica(&export, "export_lag: 50ms,", "");
     scene.await_answers();
@@ -114,23 +121,19 @@ fn a_write_of_unknown_effect_stops_answers_until_an_export_covers_it() {
                 advice.contains(&format!("method: {method}, path: \"{path}\""))
             })
         });
-        // Neither a restart nor a file that is only touched proves anything.
+        // Reading the same export again proves nothing, however late.
         std::thread::sleep(Duration::from_millis(80));
-        scene.restart("KILL", || export.execute("INSERT INTO visits VALUES (1)"));
+        scene.restart("KILL", || {});
         scene.gate.await_set("a filter", |set| set["scans"] != 0);
+        scene.gate.act("/sets/users/rebuild");
+        scene.gate.await_set("another scan", |set| set["scans"] == 2);
         scene.assert_never_answers();
-        renew(&export, &scene);
-        scene.assert_never_answers();
-        renew(&export, &scene);
+        settle(&export, &scene);
         scene.await_answers();
         scene.restart("KILL", || {});
         scene.await_answers();
         scene.assert_finds(&learned);
-        assert_eq!(
-            scene.gate.set_status()["export"]["learned_keys"],
-            0,
-            "the journal lets go of what an export covers"
-        );
+        assert_eq!(scene.gate.set_status()["export"]["learned_keys"], 0);
     }
     scene.client.send("POST /import", &[], "");
     scene.assert_never_answers();
@@ -320,8 +323,7 @@ fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
     let mut first = replica(&export, "export_lag: 1ms,", &redis.setting());
     first.await_answers();
     create(&mut first, 0);
-    std::thread::sleep(Duration::from_millis(20));
-    (0..2).for_each(|_| renew(&export, &first));
+    settle(&export, &first);
     let trimmed = "test $(redis-cli -p $PORT XLEN 'bloomgate:1:{users}:stream') = 0";
     eventually("the stream is trimmed", || redis.0.command(trimmed).status().unwrap().success());
     assert!(first.spared(20) > 0.8);
@@ -331,7 +333,7 @@ fn a_late_replica_with_an_older_export_knows_that_it_missed_writes() {
         set["export"].to_string().contains("other replicas have dropped")
     });
     late.assert_never_answers();
-    (0..2).for_each(|_| renew(&older, &late));
+    settle(&older, &late);
     late.await_answers();
 }
 
@@ -350,5 +352,139 @@ fn a_post_to_a_lookups_path_with_more_than_a_key_is_a_write() {
         scene.gate.await_set("a filter", |set| set["scans"] != 0);
         scene.client.send("POST /signup", &["Content-Type: application/json"], body);
         assert_eq!(scene.gate.metric("unsettled_writes", ""), unsettled);
+    }
+}
+
+#[test]
+fn uploads_queries_and_statuses_each_have_an_honest_rule() {
+    let export = Sqlite::new("delete", 10);
+    let mut scene = replica(&export, "", "");
+    scene.await_answers();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for size in [10, 3 << 20] {
+        let key = new_key();
+        std::fs::write(&file, vec![b'x'; size]).unwrap();
+        run(std::process::Command::new("curl")
+            .args([
+                "-fsS",
+                "-H",
+                "Expect:",
+                "-F",
+                "action=upload",
+                "-F",
+                &format!("name={key}"),
+                "-F",
+            ])
+            .arg(format!("content=@{}", file.path().display()))
+            .arg(format!("http://{}/users", scene.gate.address)));
+        assert!(scene.service.last_request().body.len() > size);
+        assert_eq!(scene.client.get(&format!("/users/{key}")).reason(), "maybe");
+    }
+    scene.client.send("POST /users?delete", &[], "<Delete/>");
+    scene.client.send("POST /jobs", &["X-Status: 202"], "");
+    let ordered = scene.client.send("POST /orders", &["X-Status: 202"], "");
+    scene.assert_finds(ordered.text().split('"').nth(3).unwrap());
+    scene.assert_spares_misses();
+    scene.client.send("POST /jobs", &["X-Status: 201"], "");
+    scene.assert_never_answers();
+}
+
+#[test]
+fn on_a_full_disk_writes_pass_misses_are_forwarded_and_no_key_is_lost() {
+    let (export, disk) = (Sqlite::new("delete", 10), SmallDisk::new());
+    let set = export.set(WRITES).replace("live", "snapshot");
+    let yaml = format!("{}\n{set}\n{USER_ROUTE}", disk.setting());
+    let mut scene = Scene::start_under(disk.wrapper(), Service::start(registry), &yaml);
+    for is_killed in [false, true] {
+        scene.assert_spares_misses();
+        disk.fill();
+        let keys: Vec<_> = (0..60).map(|way| create(&mut scene, way)).collect();
+        scene.assert_never_answers();
+        assert_eq!(scene.gate.metric("journal_failing", ""), 1.0);
+        if is_killed {
+            scene.restart("KILL", || disk.clear());
+            scene.gate.await_set("the loss", |set| set["export"].to_string().contains("was lost"));
+        } else {
+            disk.clear();
+            scene.await_answers();
+            scene.restart("KILL", || {});
+            scene.await_answers();
+        }
+        keys.iter().for_each(|key| scene.assert_finds(key));
+    }
+}
+
+#[test]
+fn a_replica_that_stays_on_the_old_primary_after_a_failover_denies_no_key() {
+    let (export, old) = (Sqlite::new("delete", 10), Redis::start());
+    let [mut moving, mut staying] = [(); 2].map(|()| replica(&export, "", &old.setting()));
+    staying.await_answers();
+    let new = old.follower();
+    new.run("REPLICAOF NO ONE");
+    let move_over = |scene: &mut Scene| {
+        let config = scene.gate.folder().join("bloomgate.yaml");
+        let yaml =
+            std::fs::read_to_string(&config).unwrap().replace(&old.setting(), &new.setting());
+        scene.restart("KILL", || std::fs::write(&config, yaml).unwrap());
+    };
+    move_over(&mut moving);
+    let key = create(&mut moving, 0);
+    staying.assert_finds(&key);
+    staying
+        .gate
+        .await_set("the cause", |set| set["stale_because"].to_string().contains("failed over"));
+    let own_key = create(&mut staying, 0);
+    moving.assert_finds(&own_key);
+    move_over(&mut staying);
+    for scene in [&mut moving, &mut staying] {
+        scene.assert_spares_misses();
+        [&key, &own_key].iter().for_each(|key| scene.assert_finds(key));
+    }
+}
+
+#[test]
+fn a_redis_cluster_is_refused_at_the_start() {
+    let mut cluster = Daemon::new("KILL");
+    cluster.start(&format!("{} --cluster-enabled yes", Redis::SERVE));
+    let set = Sqlite::new("delete", 10).set("").replace("live", "snapshot");
+    let yaml =
+        format!("upstream: http://127.0.0.1:1\nredis: redis://127.0.0.1:{}\n{set}", cluster.port);
+    assert!(Gate::try_start(&yaml).err().unwrap().contains("Cluster are not supported"));
+}
+
+#[test]
+fn a_wall_clock_that_steps_settles_no_write_early() {
+    for (at_write, at_export) in [("-1h", "+0"), ("+0", "+30d")] {
+        let (export, clock) = (Sqlite::new("delete", 10), tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&clock, "+0").unwrap();
+        let library = run(std::process::Command::new("sh")
+            .args(["-c", "ls /usr/lib/*/faketime/libfaketimeMT.so.1"]));
+        let wrapper = format!(
+            "LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={} FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1",
+            clock.path().display()
+        );
+        let set = export
+            .set(&format!("export_lag: 10m, max_age: 99d, {WRITES}"))
+            .replace("live", "snapshot");
+        let mut scene = Scene::start_under(
+            wrapper.leak(),
+            Service::start(registry),
+            &format!("{set}\n{USER_ROUTE}"),
+        );
+        scene.await_answers();
+        std::fs::write(&clock, at_write).unwrap();
+        let response = scene.client.send("POST /import", &[], "");
+        std::fs::write(&clock, at_export).unwrap();
+        let days = if at_export == "+0" { 0 } else { 30 };
+        for keys in 11..14 {
+            export.insert(&new_key());
+            let time = std::time::SystemTime::now() + Duration::from_secs(days * 86_400);
+            std::fs::File::open(&export.path).unwrap().set_modified(time).unwrap();
+            scene.gate.await_set("the export", |set| set["export"]["keys"] == keys);
+        }
+        std::fs::write(&clock, "+0").unwrap();
+        scene.assert_finds(response.text().split('"').nth(3).unwrap());
+        scene.gate.act("/sets/users/dismiss-writes");
+        scene.assert_spares_misses();
     }
 }

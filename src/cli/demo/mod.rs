@@ -80,7 +80,7 @@ Sending lookups, nine in ten for users who do not exist. Ctrl-C stops.
 "
     );
     let proxy = server.proxy.clone();
-    while proxy.site().gate.status().sets[0].filter.is_none() {
+    while proxy.site().gate.status().sets[0].set.filter.is_none() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     std::thread::spawn(move || send_traffic(&gate, keys));
@@ -126,6 +126,6 @@ fn report(proxy: &Proxy, service: &Service) {
         "{all} lookups: the service saw {} and was spared {spared} ({:.1}%); false positives: {}",
         service.requests.get(),
         100.0 * spared as f64 / all.max(1) as f64,
-        status.sets[0].tally.false_positives.get(),
+        status.sets[0].set.tally.false_positives.get(),
     );
 }

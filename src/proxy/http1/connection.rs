@@ -81,6 +81,7 @@ impl Connection {
                         target,
                         headers,
                         body: None,
+                        body_start: &[],
                         client: self.peer.address,
                         arrived: self.arrived,
                     };

@@ -157,6 +157,7 @@ impl SessionClient {
             target,
             headers,
             body: None,
+            body_start: &[],
             client: peer.address,
             arrived: Moment::now(),
         };

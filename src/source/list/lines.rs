@@ -2,12 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::key::all_bytes;
 
-/// Of a line, and of a table's cell.
-pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
+/// Stands for each byte that is not UTF-8, which is a fault only within a key.
+const NOT_UTF8: u8 = 0x1a;
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// UTF-8, or whatever a byte order mark says.
 pub fn as_text(input: impl Read) -> impl Read {
@@ -16,17 +17,18 @@ pub fn as_text(input: impl Read) -> impl Read {
     BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(input))
 }
 
-pub(super) fn check_key(key: &str) -> Result<&str> {
-    let is_printable = all_bytes(key, |byte| (byte >= b' ') | (byte == b'\t'));
-    ensure!(is_printable, "a key contains a line break or a control character");
+pub fn check_key(key: &str) -> Result<&str> {
+    if !all_bytes(key, |byte| (byte >= b' ') | (byte == b'\t')) {
+        ensure!(
+            !key.as_bytes().contains(&NOT_UTF8),
+            "this is not UTF-8; save the file in that encoding"
+        );
+        bail!("a key contains a line break or a control character");
+    }
     Ok(key)
 }
 
-pub(super) fn not_utf8() -> anyhow::Error {
-    anyhow!("this is not UTF-8; save the file in that encoding")
-}
-
-/// Passes each line that is not blank, trimmed. A line ends at LF, CRLF or CR.
+/// Passes each line that is not blank. A line ends at LF, CRLF or CR.
 pub fn for_each_line(input: impl Read, mut take: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 17, input);
     let (mut pending, mut number, mut after_cr) = (Vec::new(), 1u64, false);
@@ -36,21 +38,22 @@ pub fn for_each_line(input: impl Read, mut take: impl FnMut(&str) -> Result<()>)
         pending.extend_from_slice(if count == 0 { b"\n" } else { more });
         input.consume(count);
         let whole = memchr::memrchr2(b'\n', b'\r', &pending).map_or(0, |last| last + 1);
-        // Up to a byte that is not UTF-8, so that the error can name its line.
-        let text = str::from_utf8(&pending[..whole]).unwrap_or_else(|error| {
-            str::from_utf8(&pending[..error.valid_up_to()]).unwrap_or_default()
-        });
+        let text = match str::from_utf8(&pending[..whole]) {
+            Ok(text) => text,
+            Err(_) => &pending[..whole].utf8_chunks().fold(String::new(), |mut text, chunk| {
+                text.push_str(chunk.valid());
+                text.extend(chunk.invalid().iter().map(|_| char::from(NOT_UTF8)));
+                text
+            }),
+        };
         let mut start = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()) {
-            let (line, is_cr) = (text[start..end].trim(), pending[end] == b'\r');
-            if !line.is_empty() {
+            let (line, is_cr) = (&text[start..end], pending[end] == b'\r');
+            if !line.trim_start().is_empty() {
                 take(line).with_context(|| format!("line {number}"))?;
             }
             number += u64::from(is_cr || !after_cr || end > start);
             (start, after_cr) = (end + 1, is_cr);
-        }
-        if text.len() < whole {
-            return Err(not_utf8().context(format!("line {number}")));
         }
         pending.drain(..whole);
         if pending.len() > MAX_LINE_BYTES {

@@ -5,6 +5,7 @@ mod file;
 mod lines;
 mod program;
 mod read;
+mod spelling;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,19 +14,17 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::{
     Change, ChangeCheck, Cursor, Error, Method, Numbers, Progress, Result, Scan, Source, Tracking,
 };
-use crate::key::{StoredKey, is_canonical_integer};
+use crate::key::StoredKey;
 pub use download::Download;
 use file::FileWatch;
-pub use lines::{as_text, for_each_line};
+pub use lines::{as_text, check_key, for_each_line};
 pub use program::Program;
 pub use read::{Format, Reading};
-
-const MAX_TITLE_LINES: u64 = 3;
+pub use spelling::Decode;
 
 pub struct List {
     pub location: Location,
@@ -40,19 +39,21 @@ pub enum Location {
 
 impl List {
     fn read(&self, sink: &mut dyn FnMut(&str)) -> anyhow::Result<Scan> {
-        let mut read = |input: &mut dyn Read| self.reading.read(input, sink);
-        let started = SystemTime::now();
+        let mut numbers = Numbers::AsStored;
+        let mut read =
+            |input: &mut dyn Read| self.reading.read(input, sink).map(|kind| numbers = kind);
         let (modified, conditions) = match &self.location {
             Location::File(path) => {
                 let scan = watch_file(path)?;
-                return read(&mut File::open(path)?).map(|()| scan);
+                return read(&mut File::open(path)?).map(|()| Scan { numbers, ..scan });
             }
             Location::Url(download) => download.read(read)?,
             Location::Command(program) => program.read(read).map(|()| Default::default())?,
         };
         Ok(Scan {
-            modified: modified.unwrap_or(started).min(started),
+            modified: modified.map(Into::into),
             conditions,
+            numbers,
             ..Scan::new(ListCursor::UNWATCHED)
         })
     }
@@ -62,7 +63,7 @@ impl List {
 pub(super) fn watch_file(path: &std::path::Path) -> std::io::Result<Scan> {
     let file = FileWatch::start(path)?;
     Ok(Scan {
-        modified: file.state.modified.min(SystemTime::now()),
+        modified: Some(file.state.modified.into()),
         ..Scan::new(ListCursor(Some(Arc::new(file))))
     })
 }
@@ -87,17 +88,8 @@ impl Source for List {
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
-        // A title or a header may come before them.
-        let (mut count, mut only_integers) = (0u64, false);
-        let scan = self.read(&mut |key| {
-            count += 1;
-            only_integers =
-                (only_integers || count <= MAX_TITLE_LINES + 1) && is_canonical_integer(key);
-            sink(StoredKey::Text(key));
-        });
-        let scan =
-            scan.map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe())))?;
-        Ok(Scan { numbers: if only_integers { Numbers::Only } else { Numbers::AsStored }, ..scan })
+        self.read(&mut |key| sink(StoredKey::Text(key)))
+            .map_err(|error| Error::Unavailable(format!("{}: {error:#}", self.describe())))
     }
 
     fn estimate_keys(&self) -> u64 {
@@ -142,14 +134,6 @@ impl Cursor for ListCursor {
     }
 
     fn change_check(&self) -> Option<Arc<dyn ChangeCheck>> {
-        Some(self.0.clone().map_or_else(|| Arc::new(Unchanging) as _, |file| file as _))
-    }
-}
-
-struct Unchanging;
-
-impl ChangeCheck for Unchanging {
-    fn is_unchanged(&self) -> bool {
-        true
+        self.0.clone().map(|file| file as _)
     }
 }

@@ -1,28 +1,42 @@
 //! Reads a list of keys: plain lines, a table or JSON Lines, perhaps compressed.
 //!
-//! What cannot be read is an error and never skipped, since skipping would deny a key.
+//! An ambiguous line gives all its readings. What cannot be read is an error and never skipped,
+//! since skipping would deny a key.
 
-use std::io::{BufReader, Cursor, Read};
+use std::io::{Cursor, Read};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::lines::{as_text, check_key, for_each_line};
+use super::spelling::{Decode, all_readings, as_integer, decoded};
 use super::table;
 use crate::compression::decompressed;
 use crate::key::all_bytes;
 use crate::message::Pointer;
+use crate::source::{Extract, Numbers};
 
 const SAMPLE_BYTES: u64 = 1 << 16;
+/// A list of numbers may have this many titles, rules and footers.
+const MAX_WORDS_AMONG_NUMBERS: u64 = 8;
+/// The first bytes of files that are easily taken for lists.
+const OTHER_FORMATS: [(&[u8], &str); 6] = [
+    (b"\xfd7zXZ", "compressed with xz; use gzip or zstd, or unpack it with `command`"),
+    (b"BZh9", "compressed with bzip2; use gzip or zstd, or unpack it with `command`"),
+    (b"PAR1\x15", "a Parquet file; export the keys as text or CSV"),
+    (b"PK\x03\x04", "a workbook or a zip archive; save the keys as text or CSV"),
+    (b"PGDMP\x01", "a PostgreSQL archive; export the keys with psql"),
+    (b"SQLite format 3\0", "a SQLite database; name it with `sqlite`"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     /// Each line is one key, whatever it contains.
     Lines,
-    /// Cells separated by commas, semicolons, tabs or bars.
+    /// Cells separated by commas, or else by semicolons, tabs or bars.
     Csv,
-    /// The same as `csv`.
+    /// Cells separated by tabs.
     Tsv,
     Jsonl,
 }
@@ -34,27 +48,50 @@ pub struct Reading {
     pub format: Option<Format>,
     /// A table's header or 1-based position, or a JSON field or pointer.
     pub column: Option<String>,
+    pub extract: Option<Extract>,
+    pub decode: Option<Decode>,
 }
 
 impl Reading {
-    pub fn read(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<()> {
-        let mut text = as_text(decompressed(input)?);
-        let mut sample = Vec::new();
-        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
-        let format =
-            self.format.map_or_else(|| self.guess_format(&String::from_utf8_lossy(&sample)), Ok)?;
-        let input = Cursor::new(sample.clone()).chain(text);
-        match format {
-            Format::Lines if self.format.is_none() => {
-                for_each_line(input, |line| read_line_or_row(line, sink))
+    /// Also says whether the keys are numbers.
+    pub fn read(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<Numbers> {
+        let (mut rows, mut numbers, mut words) = (0u64, 0, 0);
+        self.read_cells(input, &mut |cell| {
+            rows += 1;
+            let Some(text) = self.extract.as_ref().map_or(Some(cell), |own| own.key(cell)) else {
+                return;
+            };
+            let integer = as_integer(text);
+            *if integer.is_some() { &mut numbers } else { &mut words } += 1;
+            integer.into_iter().filter(|integer| *integer != text).for_each(&mut *sink);
+            match self.decode {
+                Some(decode) => decoded(text, decode, sink),
+                None => all_readings(text, sink),
             }
-            Format::Lines => for_each_line(input, |line| check_key(line).map(&mut *sink)),
-            Format::Csv | Format::Tsv => table::read(
-                &sample,
-                BufReader::with_capacity(1 << 16, input),
-                self.column.as_deref(),
-                sink,
-            ),
+        })?;
+        ensure!(rows == 0 || numbers + words > 0, "`extract` matches none of the {rows} rows");
+        let is_numeric = words <= MAX_WORDS_AMONG_NUMBERS && numbers > words;
+        Ok(if is_numeric { Numbers::Only } else { Numbers::AsStored })
+    }
+
+    fn read_cells(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut text = as_text(decompressed(input)?);
+        let mut start = Vec::new();
+        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start)?;
+        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
+            bail!("this is {what}");
+        }
+        let sample = String::from_utf8_lossy(&start).into_owned();
+        let format = self.format.map_or_else(|| self.guess_format(&sample), Ok)?;
+        let input = Cursor::new(start).chain(text);
+        match format {
+            Format::Lines if self.format.is_none() && self.extract.is_none() => {
+                for_each_line(input, |line| read_line_or_row(line.trim(), sink))
+            }
+            Format::Lines => for_each_line(input, |line| check_key(line.trim()).map(&mut *sink)),
+            Format::Csv | Format::Tsv => {
+                table::read(&sample, input, self.format, self.column.as_deref(), sink)
+            }
             Format::Jsonl => {
                 let field = self
                     .column
@@ -84,17 +121,11 @@ impl Reading {
             "line 1: this is a web page or XML, not a list of keys"
         );
         ensure!(
-            !starts_with(&["pk\x03\x04", "sqlite format"]),
-            "this is a workbook, an archive or a database; save the keys as text or CSV"
-        );
-        ensure!(
             !starts_with(&["[\"", "[{", "[ "]) && first != "[" && first != "{",
             "line 1: this is one JSON document; give one object or key on each line, as `jq -c '.[]'` prints them"
         );
         let is_table = || {
-            table::DELIMITERS
-                .iter()
-                .any(|delimiter| mostly(&|line| line.as_bytes().contains(delimiter)))
+            table::DELIMITERS.iter().any(|delimiter| mostly(&|line| line.contains(*delimiter)))
                 || mostly(&|line| line.starts_with('"'))
         };
         Ok(match () {
@@ -103,7 +134,7 @@ impl Reading {
             {
                 Format::Jsonl
             }
-            () if self.column.is_some() || is_table() => Format::Csv,
+            () if self.column.is_some() || self.extract.is_none() && is_table() => Format::Csv,
             () => Format::Lines,
         })
     }
@@ -116,7 +147,7 @@ fn read_line_or_row(line: &str, sink: &mut dyn FnMut(&str)) -> Result<()> {
     };
     if !all_bytes(line, |byte| !is_odd(byte)) {
         let cells =
-            check_key(line)?.split([',', ';', '\t', '|']).map(|cell| cell.trim().trim_matches('"'));
+            check_key(line)?.split(table::DELIMITERS).map(|cell| cell.trim().trim_matches('"'));
         cells.filter(|cell| !cell.is_empty() && *cell != line).for_each(&mut *sink);
     }
     sink(line);
@@ -132,6 +163,10 @@ fn read_json(line: &str, field: &str, pointer: &Pointer, sink: &mut dyn FnMut(&s
             checked = check_key(key).map(&mut *sink);
         }
     });
+    ensure!(
+        found.is_ok() || !line.contains("NaN") && !line.contains("Infinity"),
+        "JSON has no NaN or Infinity; write null instead"
+    );
     found.map_err(|error| anyhow!("this is not a JSON object with a key in {field:?}: {error}"))?;
     ensure!(has_field, "there is no field {field:?}");
     checked

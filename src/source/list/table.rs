@@ -1,191 +1,219 @@
-//! Reads one column of a CSV or TSV file, as spreadsheets and scripts save them.
+//! Reads one column of a table, as spreadsheets, scripts and database clients write them.
+//!
+//! A quote may open a cell, as in CSV, or be a character like any other, as in a database's dump.
+//! So each line is read alone and in both ways. If neither fits the table, all its cells are keys.
 
-use std::io::BufRead;
+use std::borrow::Cow;
+use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
-use csv_core::ReadFieldResult;
+use anyhow::{Result, bail, ensure};
+use smallvec::SmallVec;
 
-use super::lines::{MAX_LINE_BYTES, check_key, not_utf8};
+use super::Format;
+use super::lines::{check_key, for_each_line};
 
-pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
+pub(super) const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// The header may follow this many title rows.
 const SAMPLED_ROWS: usize = 100;
-const MAX_CELLS: usize = 20_000;
 
-struct Rows<R> {
-    input: R,
-    parser: csv_core::Reader,
-    /// The current row's cells, one after another, and where each ends.
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    line: u64,
+type Cells<'a> = SmallVec<[Cow<'a, str>; 12]>;
+
+fn plain_cells(line: &str, delimiter: char) -> Cells<'_> {
+    let ends = memchr::memchr_iter(delimiter as u8, line.as_bytes()).chain([line.len()]);
+    let mut start = 0;
+    ends.map(|end| line[std::mem::replace(&mut start, end + 1)..end].trim().into()).collect()
 }
 
-impl<R: BufRead> Rows<R> {
-    fn new(input: R, delimiter: u8) -> Self {
-        let parser = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
-        Self { input, parser, bytes: vec![0; MAX_LINE_BYTES], ends: Vec::new(), line: 1 }
-    }
-
-    /// Says whether there was another row.
-    fn advance(&mut self) -> Result<bool> {
-        self.ends.clear();
-        while self.ends.len() < MAX_CELLS {
-            let line = self.parser.line();
-            match self.read_cell().with_context(|| format!("line {line}"))? {
-                None => return Ok(false),
-                Some(true) => return Ok(true),
-                Some(false) => {}
-            }
+/// Also takes padding before a quote, and a quote that is not closed.
+fn quoted_cells(line: &str, delimiter: char) -> Cells<'_> {
+    let (mut cells, mut rest) = (Cells::new(), Some(line));
+    while let Some(text) = rest {
+        let mut is_quoted = false;
+        let has_quotes = text.trim_start_matches(' ').starts_with('"');
+        let is_end = |letter: char| {
+            is_quoted ^= has_quotes && letter == '"';
+            letter == delimiter && !is_quoted
+        };
+        let (cell, others) = text.split_once(is_end).map_or((text, None), |(a, b)| (a, Some(b)));
+        let mut cell = cell.trim();
+        if has_quotes {
+            cell = cell[1..].strip_suffix('"').unwrap_or(&cell[1..]).trim();
         }
-        bail!("line {} has more than {MAX_CELLS} cells", self.line)
+        let has_escapes = has_quotes && cell.contains('"');
+        cells.push(if has_escapes { cell.replace("\"\"", "\"").into() } else { cell.into() });
+        rest = others;
     }
-
-    /// Says whether the cell ends its row, if there is one.
-    fn read_cell(&mut self) -> Result<Option<bool>> {
-        let start = self.ends.last().copied().unwrap_or(0);
-        let (mut end, mut last_byte, mut has_begun) = (start, 0, false);
-        loop {
-            let input = self.input.fill_buf()?;
-            // A quote after padding still opens a quoted cell.
-            if !has_begun && input.first() == Some(&b' ') {
-                self.input.consume(1);
-                continue;
-            }
-            has_begun = true;
-            let (result, read, written) = self.parser.read_field(input, &mut self.bytes[end..]);
-            let separator =
-                usize::from(read > 0 && matches!(result, ReadFieldResult::Field { .. }));
-            last_byte =
-                input[..read - separator].trim_ascii_end().last().copied().unwrap_or(last_byte);
-            self.line = self.parser.line() - u64::from(input[..read].ends_with(b"\n"));
-            self.input.consume(read);
-            end += written;
-            match result {
-                ReadFieldResult::InputEmpty => {}
-                ReadFieldResult::OutputFull => {
-                    bail!("a row is longer than 1 MiB; is a quote not closed?")
-                }
-                ReadFieldResult::End => return Ok(None),
-                ReadFieldResult::Field { record_end } => {
-                    // The parser would take a stray quote, and swallow the rows that follow it.
-                    let spans_lines =
-                        memchr::memchr2(b'\n', b'\r', &self.bytes[start..end]).is_some();
-                    ensure!(!spans_lines || last_byte == b'"', "a quote is not closed");
-                    self.ends.push(end);
-                    return Ok(Some(record_end));
-                }
-            }
-        }
-    }
-
-    fn cell(&self, index: usize) -> &[u8] {
-        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        self.bytes[start..self.ends[index]].trim_ascii()
-    }
-
-    /// The positions of the cells that are not empty.
-    fn filled(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (0..self.ends.len()).filter(|index| !self.cell(*index).is_empty())
-    }
+    cells
 }
 
+fn has_odd_quotes(line: &str) -> bool {
+    line.bytes().filter(|byte| *byte == b'"').count() % 2 == 1
+}
+
+fn filled<'a>(cells: &'a Cells) -> impl Iterator<Item = &'a str> {
+    cells.iter().map(|cell| &**cell).filter(|cell| !cell.is_empty())
+}
+
+#[derive(Clone, Copy)]
 struct Shape {
-    delimiter: u8,
+    delimiter: char,
     /// The title rows and the header.
-    skipped_rows: usize,
+    skipped_lines: usize,
     /// This is `None` if each row is to have only one cell.
     column: Option<usize>,
     width: usize,
 }
 
-fn sampled_rows(sample: &[u8], delimiter: u8) -> Vec<Vec<String>> {
-    let mut rows = Rows::new(sample, delimiter);
-    let next = || {
-        rows.advance().ok().filter(|more| *more)?;
-        Some(
-            (0..rows.ends.len())
-                .map(|index| String::from_utf8_lossy(rows.cell(index)).trim().into())
-                .collect(),
-        )
-    };
-    std::iter::from_fn(next).take(SAMPLED_ROWS).collect()
-}
-
 /// Headers are typed in many ways: `user_name`, `User Name`.
 fn is_same_header(cell: &str, name: &str) -> bool {
-    let letters =
-        |text: &str| text.to_lowercase().replace([' ', '_', '-', '\n', '\r', '\u{a0}'], "");
+    let letters = |text: &str| text.to_lowercase().replace([' ', '_', '-', '\u{a0}'], "");
     letters(cell) == letters(name)
 }
 
-fn find_shape(sample: &[u8], column: Option<&str>) -> Result<Shape> {
-    // Reversed, so that the first delimiter and the first row win a tie.
-    let tables =
-        DELIMITERS.into_iter().rev().map(|delimiter| (delimiter, sampled_rows(sample, delimiter)));
-    let tables: Vec<_> = tables.collect();
-    let (delimiter, rows) = tables
-        .iter()
-        .max_by_key(|(_, rows)| rows.iter().filter(|row| row.len() > 1).count())
-        .expect("there are delimiters");
-    let headless =
-        |column| Shape { delimiter: *delimiter, skipped_rows: 0, column, width: MAX_CELLS };
-    let Some(name) = column.filter(|_| !rows.is_empty()) else { return Ok(headless(None)) };
-    let headers = tables.iter().flat_map(|(delimiter, rows)| {
-        rows.iter().enumerate().rev().map(move |(index, row)| (*delimiter, index, row))
-    });
-    let headers = headers.filter(|(_, _, row)| row.iter().any(|cell| is_same_header(cell, name)));
-    let filled = |row: &[String]| row.iter().filter(|cell| !cell.is_empty()).count();
-    match (
-        headers.max_by_key(|(_, _, row)| (filled(row) > 1, row.len() > 1)),
-        name.parse::<usize>(),
-    ) {
-        (_, Ok(position @ 1..)) => Ok(headless(Some(position - 1))),
-        (Some((delimiter, index, row)), _) => {
-            let mut positions =
-                (0..row.len()).filter(|position| is_same_header(&row[*position], name));
-            let column = positions.next();
-            ensure!(
-                positions.next().is_none(),
-                "two columns are headed {name:?}; give the right one's position as `column`"
-            );
-            Ok(Shape { delimiter, skipped_rows: index + 1, column, width: row.len() })
+/// The separators that split most lines. One that `format` names rules out the others.
+fn likely_delimiters(lines: &[&str], format: Option<Format>) -> Vec<char> {
+    let splits = |delimiter: &char| {
+        lines.iter().filter(|line| quoted_cells(line, *delimiter).len() > 1).count()
+    };
+    let most = DELIMITERS.iter().map(splits).max().unwrap_or(0);
+    let stated = format.map(|format| if format == Format::Tsv { '\t' } else { ',' });
+    match stated.filter(|stated| splits(stated) * 2 >= most) {
+        Some(stated) if format == Some(Format::Tsv) || splits(&stated) == most => vec![stated],
+        _ if most == 0 => vec![','],
+        _ => DELIMITERS.into_iter().filter(|delimiter| splits(delimiter) * 2 > most).collect(),
+    }
+}
+
+fn shape_by_header(lines: &[&str], delimiters: &[char], name: &str) -> Result<Shape> {
+    let mut headers = Vec::new();
+    for start in 0..lines.len() {
+        // A quoted header may go on in the next line.
+        let closing = (start + 1..lines.len()).find(|end| has_odd_quotes(lines[*end]));
+        let end = closing.filter(|_| has_odd_quotes(lines[start])).unwrap_or(start);
+        let row = lines[start..=end].join(" ");
+        for &delimiter in delimiters.iter().chain(&DELIMITERS) {
+            let cells = quoted_cells(&row, delimiter);
+            let mut places = (0..cells.len()).filter(|place| is_same_header(&cells[*place], name));
+            if let Some(column) = places.next() {
+                let (skipped_lines, width) = (end + 1, cells.len());
+                let shape = Shape { delimiter, skipped_lines, column: Some(column), width };
+                headers.push(((filled(&cells).count() > 1, width > 1), shape, places.next()));
+            }
         }
-        (None, _) => bail!(
+    }
+    match headers.into_iter().rev().max_by_key(|(rank, ..)| *rank) {
+        Some((_, shape, None)) => Ok(shape),
+        Some(_) => {
+            bail!("two columns are headed {name:?}; give the right one's position as `column`")
+        }
+        None => bail!(
             "no column is headed {name:?} in the first {SAMPLED_ROWS} rows; without a header, give its position, such as 1"
         ),
     }
 }
 
+/// Returns several if the separator is in doubt.
+fn shapes(lines: &[&str], format: Option<Format>, column: Option<&str>) -> Result<Vec<Shape>> {
+    let delimiters = likely_delimiters(lines, format);
+    let position =
+        match column.filter(|_| !lines.is_empty()).map(|name| (name, name.parse::<usize>())) {
+            Some((_, Ok(position @ 1..))) => Some(position - 1),
+            Some((name, _)) => return Ok(vec![shape_by_header(lines, &delimiters, name)?]),
+            None => None,
+        };
+    let shapes = delimiters.into_iter().filter_map(|delimiter| {
+        let mut widths: Vec<_> =
+            lines.iter().map(|line| quoted_cells(line, delimiter).len()).collect();
+        widths.sort_unstable();
+        // `mysql -t` draws a bar before the first cell too.
+        let has_border = lines.iter().filter(|line| line.starts_with('|')).count() * 3
+            >= lines.len()
+            && lines.iter().all(|line| line.starts_with(['|', '+']) || !line.contains('|'));
+        let column =
+            position.map(|position| position + usize::from(has_border && delimiter == '|'));
+        let width = widths.get(widths.len() / 2).copied().unwrap_or(1);
+        (column < widths.last().copied().or(Some(1))).then_some(Shape {
+            delimiter,
+            skipped_lines: 0,
+            column,
+            width,
+        })
+    });
+    let shapes: Vec<_> = shapes.collect();
+    ensure!(
+        !shapes.is_empty(),
+        "no row reaches the column with the keys; check `column` and `format`"
+    );
+    Ok(shapes)
+}
+
+impl Shape {
+    fn fits(self, cells: &Cells) -> bool {
+        self.column < Some(cells.len())
+            && cells.get(self.width..).is_some_and(|extra| extra.iter().all(|cell| cell.is_empty()))
+    }
+
+    /// `may_go_on` says that a quoted cell may span this line's start or end.
+    fn read<'a>(self, line: &'a str, may_go_on: bool, keys: &mut Cells<'a>) -> Result<()> {
+        let has_quotes = line.as_bytes().contains(&b'"');
+        let (plain, quoted) = (
+            plain_cells(line, self.delimiter),
+            has_quotes.then(|| quoted_cells(line, self.delimiter)),
+        );
+        let usual = quoted.as_ref().unwrap_or(&plain);
+        let Some(column) = self.column else {
+            ensure!(
+                filled(usual).count() <= 1,
+                "the row has several cells; name the one with the keys as `column`, or set `format` to lines if each line is one key"
+            );
+            filled(usual).try_for_each(|key| check_key(key).map(drop))?;
+            keys.extend(usual.iter().cloned());
+            return Ok(());
+        };
+        let is_dump = has_quotes && self.delimiter == '\t';
+        let readings = [usual].into_iter().chain(is_dump.then_some(&plain));
+        for cells in readings.filter(|cells| self.fits(cells)) {
+            check_key(&cells[column])?;
+            keys.push(cells[column].clone());
+        }
+        if may_go_on && has_quotes || !self.fits(usual) {
+            let continued = format!("\"{line}");
+            let continued = has_quotes.then(|| quoted_cells(&continued, self.delimiter));
+            // The key itself may hold the separator.
+            let end = (plain.len() + column + 1).saturating_sub(self.width);
+            let joined =
+                plain.get(column..end).map(|cells| cells.join(&self.delimiter.to_string()));
+            let cells = usual.iter().chain(&plain).chain(continued.iter().flatten());
+            let cells = cells.map(|cell| cell.to_string()).chain(joined);
+            keys.extend(cells.filter(|cell| check_key(cell).is_ok()).map(Cow::Owned));
+        }
+        Ok(())
+    }
+}
+
 pub(super) fn read(
-    sample: &[u8],
-    input: impl BufRead,
+    sample: &str,
+    input: impl Read,
+    format: Option<Format>,
     column: Option<&str>,
     sink: &mut dyn FnMut(&str),
 ) -> Result<()> {
-    let shape = find_shape(sample, column)?;
-    let mut rows = Rows::new(input, shape.delimiter);
-    (0..shape.skipped_rows).try_for_each(|_| rows.advance().map(drop))?;
-    while rows.advance()? {
-        let key = key_of(&rows, &shape).with_context(|| format!("line {}", rows.line))?;
-        if !key.is_empty() {
-            sink(key);
+    let lines = sample.split(['\n', '\r']).filter(|line| !line.trim_start().is_empty());
+    let shapes = shapes(&lines.take(SAMPLED_ROWS).collect::<Vec<_>>(), format, column)?;
+    let (mut skipped_lines, mut is_in_quotes) = (shapes[0].skipped_lines, false);
+    for_each_line(input, |line| {
+        if skipped_lines > 0 {
+            skipped_lines -= 1;
+            return Ok(());
         }
-    }
-    Ok(())
-}
-
-fn key_of<'a>(rows: &'a Rows<impl BufRead>, shape: &Shape) -> Result<&'a str> {
-    let Some(last) = rows.filled().next_back() else { return Ok("") };
-    ensure!(
-        last < shape.width,
-        "the row has more cells than the header; a cell that contains the separator needs quotes"
-    );
-    ensure!(
-        shape.column.is_some() || rows.filled().count() == 1,
-        "the row has several cells; name the one with the keys as `column`, or set `format` to lines if each line is one key"
-    );
-    let column = shape.column.unwrap_or(last);
-    ensure!(column < rows.ends.len(), "the row ends before the column with the keys");
-    check_key(str::from_utf8(rows.cell(column)).map_err(|_| not_utf8())?.trim())
+        let (mut keys, is_odd) = (Cells::new(), has_odd_quotes(line));
+        shapes.iter().try_for_each(|shape| shape.read(line, is_in_quotes || is_odd, &mut keys))?;
+        is_in_quotes ^= is_odd;
+        if keys.len() > 1 {
+            keys.sort_unstable();
+            keys.dedup();
+        }
+        filled(&keys).for_each(&mut *sink);
+        Ok(())
+    })
 }

@@ -68,7 +68,8 @@ impl Opened {
             gapless: matches!(self.plans[..], [Plan { gapless: true, .. }]),
             numbers: Numbers::declared_if(self.plans.iter().any(|plan| plan.numeric)),
             origin: self.database.file.inode,
-            modified: self.database.file.modified,
+            modified: Some(self.database.file.modified.into()),
+            supplement: None,
             conditions: http::HeaderMap::new(),
             cursor: Box::new(SqliteCursor::new(self.database, self.watch, self.following)?),
         })

@@ -109,8 +109,9 @@ impl Watch {
     }
 
     /// From now on, "unchanged" means since this stamp.
-    pub fn accept(&self, stamp: Stamp) {
-        self.state.lock().accepted = Some(stamp);
+    /// With `None`, the database counts as changed.
+    pub fn accept(&self, stamp: impl Into<Option<Stamp>>) {
+        self.state.lock().accepted = stamp.into();
     }
 
     /// Like [`ChangeCheck::is_unchanged`], but also notices a new mount.

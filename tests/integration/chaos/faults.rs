@@ -12,7 +12,7 @@ use crate::harness::*;
 
 type Fault = fn(&Stage, &mut Rng);
 
-pub const FAULTS: [(&str, Fault); 17] = [
+pub const FAULTS: [(&str, Fault); 19] = [
     ("kill -9", |stage, _| stage.gates[1].lock().restart("KILL", || {})),
     ("restart", |stage, _| stage.gates[1].lock().restart("TERM", || {})),
     ("reload", |stage, random| stage.gates[random.usize(..2)].lock().signal("HUP")),
@@ -20,7 +20,9 @@ pub const FAULTS: [(&str, Fault); 17] = [
         let gate = stage.gates[random.usize(..2)].lock();
         pause(|signal| gate.signal(signal));
     }),
-    ("full disk", |stage, random| limit(stage, random, Resource::FSIZE, 0)),
+    ("full disk", fill_disk),
+    ("Redis failover", fail_over),
+    ("no file may grow", |stage, random| limit(stage, random, Resource::FSIZE, 0)),
     ("no file descriptors", |stage, random| limit(stage, random, Resource::NOFILE, 3)),
     ("read-only state_dir", make_state_read_only),
     ("damaged state_dir", damage_state),
@@ -74,8 +76,31 @@ fn limit(stage: &Stage, random: &mut Rng, resource: Resource, to: u64) {
     rlimit::prlimit(process, resource, Some((soft, hard)), None).unwrap();
 }
 
-fn make_state_read_only(stage: &Stage, random: &mut Rng) {
-    let gate = stage.gates[random.usize(..2)].lock();
+fn fill_disk(stage: &Stage, _: &mut Rng) {
+    stage.disk.fill();
+    rebuild_all(&stage.gates[0].lock());
+    wait();
+    stage.disk.clear();
+}
+
+/// The second gate moves to the new primary, while the first stays on the old one for a while.
+fn fail_over(stage: &Stage, _: &mut Rng) {
+    let old = &mut *stage.redis.lock();
+    let new = old.follower();
+    new.run("REPLICAOF NO ONE");
+    for gate in stage.gates.iter().rev() {
+        let gate = gate.lock();
+        let config = gate.folder().join("bloomgate.yaml");
+        let yaml = std::fs::read_to_string(&config).unwrap();
+        std::fs::write(config, yaml.replace(&old.setting(), &new.setting())).unwrap();
+        gate.signal("HUP");
+        (0..8).for_each(|_| wait());
+    }
+    *old = new;
+}
+
+fn make_state_read_only(stage: &Stage, _: &mut Rng) {
+    let gate = stage.gates[1].lock();
     // It fails on a draft that is renamed under its hands, and goes on with the rest.
     let chmod = |mode| {
         Command::new("chmod")

@@ -30,6 +30,8 @@ pub struct Stage {
     pub postgres: Mutex<Postgres>,
     pub mariadb: Mutex<Mariadb>,
     pub redis: Mutex<Redis>,
+    /// Holds the first gate's state.
+    pub disk: SmallDisk,
     exports: TempDir,
 }
 
@@ -105,10 +107,12 @@ impl Stage {
         } else {
             ""
         };
-        let gates = [(); 2].map(|()| {
-            Gate::try_start_under(wrapper, &format!("listen: 127.0.0.1:{}\n{yaml}", free_port()))
-                .unwrap()
-        });
+        let disk = SmallDisk::new();
+        let gates =
+            [(disk.wrapper(), disk.setting()), (wrapper, String::new())].map(|(wrapper, state)| {
+                let yaml = format!("listen: 127.0.0.1:{}\n{state}\n{yaml}", free_port());
+                Gate::try_start_under(wrapper, &yaml).unwrap()
+            });
         Self {
             addresses: gates.each_ref().map(|gate| gate.address),
             gates: gates.map(Mutex::new),
@@ -117,6 +121,7 @@ impl Stage {
             postgres: postgres.into(),
             mariadb: mariadb.into(),
             redis: redis.into(),
+            disk,
             exports,
         }
     }

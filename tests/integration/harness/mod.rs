@@ -5,6 +5,7 @@
 
 mod database;
 mod demo;
+mod disk;
 mod gate;
 mod http;
 mod servers;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use database::{CHANGE_LOG, Database, Sqlite, changelog};
 pub use demo::Demo;
+pub use disk::SmallDisk;
 pub use gate::{Gate, TOKEN, bloomgate};
 pub use http::{Client, Message};
 pub use servers::{
@@ -62,10 +64,12 @@ impl Scene {
     }
 
     pub fn start(service: Service, yaml: &str) -> Self {
-        let gate = Gate::start(&format!(
-            "upstream: http://{}\nexplain_header: true\n{yaml}",
-            service.address
-        ));
+        Self::start_under("", service, yaml)
+    }
+
+    pub fn start_under(wrapper: &'static str, service: Service, yaml: &str) -> Self {
+        let yaml = format!("upstream: http://{}\nexplain_header: true\n{yaml}", service.address);
+        let gate = Gate::try_start_under(wrapper, &yaml).unwrap();
         Self { client: gate.client(), service, gate }
     }
 

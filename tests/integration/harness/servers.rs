@@ -265,7 +265,8 @@ impl Mariadb {
 pub struct Redis(pub Daemon);
 
 impl Redis {
-    pub const SERVE: &str = "redis-server --port $PORT --bind 127.0.0.1 --save ''";
+    pub const SERVE: &str =
+        "redis-server --port $PORT --bind 127.0.0.1 --save '' --repl-diskless-sync-delay 0";
 
     pub fn start() -> Self {
         let mut daemon = Daemon::new("KILL");
@@ -275,6 +276,18 @@ impl Redis {
 
     pub fn run(&self, command: &str) {
         run(&mut self.0.command(&format!("redis-cli -p $PORT {command}")));
+    }
+
+    /// Starts a server that follows this one, and returns once it does.
+    pub fn follower(&self) -> Self {
+        let follower = Self::start();
+        follower.run(&format!("REPLICAOF 127.0.0.1 {}", self.0.port));
+        let script = "redis-cli -p $PORT HGET 'bloomgate:1:{users}:state' followers | grep -q 1 \
+            || redis-cli -p $PORT HGET 'bloomgate:1:{export}:state' followers | grep -q 1";
+        eventually("the gates see the follower", || {
+            self.0.command(script).status().unwrap().success()
+        });
+        follower
     }
 
     pub fn setting(&self) -> String {

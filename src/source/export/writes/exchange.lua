@@ -3,18 +3,27 @@
 local state, stream, replicas = KEYS[1], KEYS[2], KEYS[3]
 local call = cjson.decode(ARGV[1])
 local now = tonumber(redis.call('TIME')[1])
-local SILENT_SECONDS, AWAITED, PAGE = 600, 0, 5000
+local SILENT_SECONDS, GONE_SECONDS, AWAITED, PAGE = 3, 600, 0, 5000
 
 local function field(name) return redis.call('HGET', state, name) end
 local function raise(name, value)
-  if tonumber(value) > tonumber(field(name)) then redis.call('HSET', state, name, value) end
+  if tonumber(value) > tonumber(field(name) or 0) then redis.call('HSET', state, name, value) end
+end
+
+local function count_followers()
+  local count = 0
+  for lag in string.gmatch(redis.call('INFO', 'replication'), 'state=online,offset=%d+,lag=(%d+)') do
+    if tonumber(lag) < SILENT_SECONDS then count = count + 1 end
+  end
+  return count
 end
 
 -- A restarted server may have come back with an older copy of the stream.
 if field('server') ~= call.server or field('epoch') == call.broken_epoch then
+  local is_promoted = field('server') ~= call.server and tonumber(field('followers') or 0) > 0
   redis.call('DEL', state, stream, replicas)
   redis.call('HSET', state, 'epoch', call.spare_epoch, 'server', call.server, 'began', now,
-    'last', 0, 'floor', 0, 'forgotten', 0)
+    'last', 0, 'floor', 0, 'forgotten', 0, 'promoted', is_promoted and 1 or 0)
 end
 local began = tonumber(field('began'))
 
@@ -28,14 +37,16 @@ if field('epoch') == call.epoch then
   raise('forgotten', call.forgotten)
   if call.has_published and tonumber(redis.call('HGET', replicas, call.name) or 0) < now then
     redis.call('HSET', replicas, call.name, now)
-    local first = redis.call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
-    local has_covered = first and tonumber(first[2][2]) < call.covered
-    for _, entry in ipairs(has_covered and redis.call('XRANGE', stream, '-', '+', 'COUNT', PAGE) or {}) do
-      if tonumber(entry[2][2]) >= call.covered then break end
-      redis.call('XDEL', stream, entry[1])
-      raise('floor', string.sub(entry[1], 3))
-      raise('forgotten', entry[2][2])
-    end
+    raise('followers', count_followers())
+  end
+  if call.stop_waiting then redis.call('HSET', state, 'followers', count_followers()) end
+  local floor = tonumber(field('floor'))
+  if call.settled > floor then
+    local through = math.min(call.settled, floor + PAGE)
+    for number = floor + 1, through do redis.call('XDEL', stream, '0-' .. number) end
+    redis.call('HSET', state, 'floor', through)
+    -- Every trim moves the mark, whatever the replicas' clocks say.
+    redis.call('HINCRBY', state, 'forgotten', 1)
   end
   for _, entry in ipairs(redis.call('XRANGE', stream, '0-' .. (call.position + 1), '+', 'COUNT', PAGE)) do
     entries[#entries + 1] = {string.sub(entry[1], 3), entry[2][4]}
@@ -43,14 +54,20 @@ if field('epoch') == call.epoch then
 end
 
 local present, awaited, seen = {}, {}, redis.call('HGETALL', replicas)
+local has_lost_follower
 for index = 1, #seen, 2 do
   local name, time = seen[index], tonumber(seen[index + 1])
-  if time == AWAITED and not call.stop_waiting and call.covered < (began + 1) * 1000 then
+  local is_silent = time ~= AWAITED and time <= now - SILENT_SECONDS and name ~= call.name
+  if is_silent and has_lost_follower == nil then
+    has_lost_follower = count_followers() < tonumber(field('followers') or 0)
+  end
+  if time == AWAITED and not call.stop_waiting or is_silent and has_lost_follower then
     awaited[#awaited + 1] = name
-  elseif time > now - SILENT_SECONDS then
+  elseif time > now - GONE_SECONDS then
     present[#present + 1] = name
   else
     redis.call('HDEL', replicas, name)
   end
 end
-return {field('epoch'), now - began, field('last'), field('floor'), field('forgotten'), present, awaited, entries}
+return {field('epoch'), now - began, field('last'), field('floor'), field('forgotten'), present, awaited,
+  (has_lost_follower or field('promoted') == '1') and 1 or 0, entries}

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::types::FromSqlError;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::{Entry, State};
-use crate::clock::Time;
+use super::{WriteEntry, WriteState};
+use crate::clock::{Moment, Time};
 
 const FORMAT_VERSION: u32 = 1;
 const SCHEMA: &str = "
@@ -27,11 +27,28 @@ const SCHEMA: &str = "
 #[error("{0}")]
 struct Damaged(&'static str);
 
-pub struct Journal {
+/// A mark file is cut to this length while entries wait in memory, which takes no free space.
+const BROKEN_MARK_BYTES: u64 = 1;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The entries up to these sequence numbers.
+pub struct Settled {
+    pub(super) closed: i64,
+    pub(super) open: i64,
+    /// What [`Journal::forgotten`] is to return once they are dropped.
+    pub(super) mark: Time,
+}
+
+const IS_SETTLED: &str = "sequence <= iif(rank = 0, ?2, ?1)";
+
+pub(super) struct Journal {
     database: Connection,
     /// Holds the latest sequence number. SQLite takes a WAL that is cut short or gone for a crash,
     /// and drops its commits without a word.
     mark: File,
+    /// The entries that could not be written, and why and when that last failed.
+    unsaved: Vec<WriteEntry>,
+    fault: Option<(String, Moment)>,
 }
 
 /// SQLite checks its structure, but not the values in it.
@@ -40,7 +57,7 @@ fn checksum(id: i64, time: Time, state: &[u8]) -> u32 {
 }
 
 impl Journal {
-    pub fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<Self> {
         let open = || {
             crate::state::create_folder(path.parent().unwrap_or(path))?;
             // Closing a file that SQLite has open would drop its locks, so only a new one is touched.
@@ -64,7 +81,10 @@ impl Journal {
                 .create(true)
                 .mode(0o600)
                 .open(path.with_extension("journal-mark"))?;
-            Ok(Self { database: connection, mark })
+            if mark.metadata()?.len() == 0 {
+                mark.set_len(8)?;
+            }
+            Ok(Self { database: connection, mark, unsaved: Vec::new(), fault: None })
         };
         open()
             .with_context(|| format!("cannot use the journal {}; check state_dir", path.display()))
@@ -102,13 +122,13 @@ impl Journal {
     fn has_lost_its_end(&self) -> Result<bool> {
         // First, since another process may be appending.
         let mut mark = [0; 8];
-        self.mark.read_at(&mut mark, 0)?;
+        let is_broken = self.mark.read_at(&mut mark, 0)? as u64 == BROKEN_MARK_BYTES;
         let verdict: String =
             self.database.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         ensure!(verdict == "ok", Damaged("its structure is broken"));
         self.read_after(0)?;
         self.forgotten()?;
-        Ok(i64::from_le_bytes(mark) > self.last_sequence()?)
+        Ok(is_broken || i64::from_le_bytes(mark) > self.last_sequence()?)
     }
 
     fn last_sequence(&self) -> Result<i64> {
@@ -118,88 +138,101 @@ impl Journal {
     }
 
     pub(super) fn with_loss(mut self) -> Result<Self> {
-        self.append(&[Entry::new(Time::now(), State::Unknown("(the journal was lost)".into()))])
+        self.append(&[WriteEntry::new(WriteState::Unknown("(the journal was lost)".into()))])
             .map(|()| self)
     }
 
-    /// On disk when it returns. Ignores an entry that is no further on than the one it has.
-    pub(super) fn append(&mut self, entries: &[Entry]) -> Result<()> {
-        if entries.is_empty() {
-            return Ok(());
+    /// Ignores an entry that is no further on than the one it has. Entries that do not fit on the
+    /// disk are kept in memory, and a restart then knows that some were lost.
+    pub(super) fn append(&mut self, entries: &[WriteEntry]) -> Result<()> {
+        self.unsaved.extend_from_slice(entries);
+        let now = Moment::now();
+        if self.unsaved.is_empty()
+            || self.fault.as_ref().is_some_and(|last| now < last.1 + RETRY_PAUSE)
+        {
+            return self.keep_mark_broken();
         }
+        self.fault = self.write_unsaved().err().map(|error| (error.to_string(), now));
+        self.keep_mark_broken()
+    }
+
+    fn keep_mark_broken(&self) -> Result<()> {
+        let broken = self.fault.as_ref().map_or(Ok(()), |_| self.mark.set_len(BROKEN_MARK_BYTES));
+        broken.context("cannot write the journal, nor note that it is incomplete")
+    }
+
+    pub(super) fn unsaved(&self) -> &[WriteEntry] {
+        &self.unsaved
+    }
+
+    pub(super) fn fault(&self) -> Option<&str> {
+        self.fault.as_ref().map(|(cause, _)| &**cause)
+    }
+
+    fn write_unsaved(&mut self) -> Result<()> {
         let transaction =
             self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut insert = transaction.prepare_cached(
             "REPLACE INTO entries (id, time, rank, state, checksum) SELECT ?1, ?2, ?3, ?4, ?5
              WHERE NOT EXISTS (SELECT 1 FROM entries WHERE id = ?1 AND rank >= ?3)",
         )?;
-        for entry in entries {
+        for entry in &self.unsaved {
             let state = serde_json::to_string(&entry.state)?;
             let checksum = checksum(entry.id, entry.time, state.as_bytes());
             insert.execute((entry.id, entry.time.0, entry.rank(), state, checksum))?;
         }
         drop(insert);
         transaction.commit()?;
-        Ok(self.mark.write_all_at(&self.last_sequence()?.to_le_bytes(), 0)?)
+        self.mark.write_all_at(&self.last_sequence()?.to_le_bytes(), 0)?;
+        self.unsaved.clear();
+        Ok(())
     }
 
-    /// The entries that were appended after `sequence`, and the last one's.
-    pub(super) fn read_after(&self, mut sequence: i64) -> Result<(Vec<Entry>, i64)> {
-        let mut select = self.database.prepare_cached(
-            "SELECT sequence, id, time, state, checksum FROM entries WHERE sequence > ?1 ORDER BY 1",
-        )?;
-        let (mut rows, mut entries) = (select.query([sequence])?, Vec::new());
+    /// The entries that were appended after `sequence`, each with its own.
+    pub(super) fn read_after(&self, sequence: i64) -> Result<Vec<(i64, WriteEntry)>> {
+        self.read("sequence > ?1", [sequence])
+    }
+
+    pub(super) fn read_settled(&self, settled: &Settled) -> Result<Vec<WriteEntry>> {
+        let entries = self.read(IS_SETTLED, [settled.closed, settled.open])?;
+        Ok(entries.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    fn read(&self, condition: &str, values: impl Params) -> Result<Vec<(i64, WriteEntry)>> {
+        let mut select = self.database.prepare_cached(&format!(
+            "SELECT sequence, id, time, state, checksum FROM entries WHERE {condition} ORDER BY 1"
+        ))?;
+        let (mut rows, mut entries) = (select.query(values)?, Vec::new());
         while let Some(row) = rows.next()? {
-            sequence = row.get(0)?;
             let (id, time, state) = (row.get(1)?, Time(row.get(2)?), row.get_ref(3)?.as_bytes()?);
             ensure!(
                 checksum(id, time, state) == row.get::<_, u32>(4)?,
                 Damaged("a checksum is wrong")
             );
-            entries.push(Entry { id, time, state: serde_json::from_slice(state)? });
+            entries.push((
+                row.get(0)?,
+                WriteEntry { id, time, state: serde_json::from_slice(state)? },
+            ));
         }
-        Ok((entries, sequence))
+        Ok(entries)
     }
 
-    pub fn keys_before(&self, time: Time, mut take: impl FnMut(&str)) -> Result<()> {
-        for entry in self.read_after(0)?.0.iter().filter(|entry| entry.time < time) {
-            if let State::Known(keys) = &entry.state {
-                keys.iter().for_each(|key| take(key));
-            }
-        }
-        Ok(())
+    pub(super) fn has_entry(&self, id: i64) -> Result<bool> {
+        Ok(self.database.prepare_cached("SELECT 1 FROM entries WHERE id = ?1")?.exists([id])?)
     }
 
-    /// Entries are dropped for the sake of a saved filter. If that is lost, so are their keys.
-    pub fn doubt_if_forgotten_after(&mut self, covered: Time) -> Result<()> {
-        let forgotten = self.forgotten()?;
-        let doubt = || Entry::local(forgotten, "(writes that only a lost filter had)");
-        self.append((forgotten > covered).then(doubt).as_slice())
-    }
-
-    pub fn forget_before(&self, time: Time) -> Result<()> {
-        let latest: Option<i64> = self.database.query_row(
-            "SELECT max(time) FROM entries WHERE time < ?1",
-            [time.0],
-            |row| row.get(0),
-        )?;
-        if let Some(latest) = latest {
-            self.set_note(FORGOTTEN, &Time(latest).max(self.note(FORGOTTEN)?))?;
-            self.database.execute("DELETE FROM entries WHERE time <= ?1", [latest])?;
+    pub(super) fn forget(&self, settled: &Settled) -> Result<()> {
+        if settled.closed > 0 {
+            self.set_note(FORGOTTEN, &settled.mark.max(self.forgotten()?))?;
+            let delete = format!("DELETE FROM entries WHERE {IS_SETTLED}");
+            self.database.execute(&delete, [settled.closed, settled.open])?;
         }
         Ok(())
     }
 
-    /// The time of the latest entry that has been dropped.
+    /// A time that is no earlier than that of any entry that has been dropped.
     pub(super) fn forgotten(&self) -> Result<Time> {
         self.note(FORGOTTEN)
-    }
-
-    pub(super) fn len(&self) -> Result<u64> {
-        Ok(self
-            .database
-            .query_row("SELECT count(*) FROM entries", [], |row| row.get::<_, u32>(0))?
-            .into())
     }
 
     pub(super) fn note<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
@@ -230,23 +263,23 @@ mod tests {
         let path = folder.path().join("users.journal");
         Connection::open(&path)
             .unwrap()
-            .execute_batch(include_str!("../../tests/fixtures/journal.v1.sql"))
+            .execute_batch(include_str!("../../../../tests/fixtures/journal.v1.sql"))
             .unwrap();
         let mut journal = Journal::open_or_replace(&path).unwrap();
-        let entry = |id, state| Entry { id, time: Time(id * 1000), state };
+        let entry = |id, state| WriteEntry { id, time: Time(id * 1000), state };
         let stored = [
-            entry(1, State::Known(vec!["ann".into()])),
-            entry(2, State::Open("POST /users".into())),
-            entry(3, State::Unknown("POST /x".into())),
+            entry(1, WriteState::Known(vec!["ann".into()])),
+            entry(2, WriteState::Open("POST /users".into())),
+            entry(3, WriteState::Unknown("POST /x".into())),
         ];
-        assert_eq!(journal.read_after(0).unwrap(), (stored.to_vec(), 3));
+        assert_eq!(journal.read_after(0).unwrap(), (1..).zip(stored.clone()).collect::<Vec<_>>());
         assert_eq!(journal.forgotten().unwrap(), Time(500));
 
         let (closed, late) = (
-            entry(2, State::Known(vec!["bob".into()])),
-            entry(1, State::Open("POST /users".into())),
+            entry(2, WriteState::Known(vec!["bob".into()])),
+            entry(1, WriteState::Open("POST /users".into())),
         );
         journal.append(&[closed.clone(), late, stored[1].clone()]).unwrap();
-        assert_eq!(journal.read_after(3).unwrap().0, [closed]);
+        assert_eq!(journal.read_after(3).unwrap(), [(4, closed)]);
     }
 }

@@ -1,44 +1,77 @@
 //! Scans a source into a filter of the right size.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::Settings;
-use super::history::History;
+use super::{Numbers, Scan, Source};
 use crate::clock::Moment;
-use crate::filter::{Filter, KeyHash, Layout, Seeds};
+use crate::filter::{Filter, KeyHash, Kind, Layout, Seeds};
 use crate::key::Match;
 use crate::keyfilter::KeyFilter;
-use crate::source::{Numbers, Scan, Source};
 
 const MIN_CAPACITY: u64 = 1024;
 const BATCH: usize = 64;
 const KEYS_BETWEEN_YIELDS: u64 = 32 * BATCH as u64;
 
-pub(super) struct Built {
+/// What a set's filters are to be like.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizing {
+    pub matching: Match,
+    pub kind: Kind,
+    pub false_positive_rate: f64,
+    /// Without it, the filter follows the number of keys.
+    pub capacity: Option<u64>,
+    pub max_memory: u64,
+}
+
+impl Default for Sizing {
+    fn default() -> Self {
+        let (matching, kind, capacity) = Default::default();
+        Self { matching, kind, capacity, false_positive_rate: 0.001, max_memory: 1 << 30 }
+    }
+}
+
+/// A request for a filter of a source's keys.
+#[derive(Clone, Copy)]
+pub struct BuildOrder<'a> {
+    pub sizing: Sizing,
+    /// This is 0 if the number is not known.
+    pub expected_keys: u64,
+    /// Misses are forwarded meanwhile, so the scan need not give way to requests.
+    pub is_urgent: bool,
+    /// A saved filter that may spare the scan.
+    pub saved: Option<&'a Path>,
+}
+
+impl BuildOrder<'_> {
+    pub fn urgent(sizing: Sizing, expected_keys: u64) -> Self {
+        Self { sizing, expected_keys, is_urgent: true, saved: None }
+    }
+}
+
+pub struct Built {
     pub keys: Arc<KeyFilter>,
     pub scan: Scan,
     pub started: Moment,
     pub started_on: SystemTime,
     /// Loaded from `state_dir`, not scanned.
     pub is_resumed: bool,
-    /// Present for an export or a list.
-    pub history: Option<History>,
     /// How many keys the scan read.
     pub count: u64,
 }
 
 impl Built {
     pub fn new(keys: Arc<KeyFilter>, scan: Scan, started: Moment, started_on: SystemTime) -> Self {
-        Self { keys, scan, started, started_on, is_resumed: false, history: None, count: 0 }
+        Self { keys, scan, started, started_on, is_resumed: false, count: 0 }
     }
 }
 
-impl Settings {
+impl Sizing {
     /// The layout for this many keys with a quarter more as headroom, limits aside.
-    pub(super) fn ideal_layout(&self, keys: u64) -> Layout {
+    pub fn ideal_layout(&self, keys: u64) -> Layout {
         Layout::for_capacity(
             self.kind,
             (keys + keys / 4).max(MIN_CAPACITY),
@@ -53,11 +86,6 @@ impl Settings {
 
     /// Whether these settings could have built the filter.
     pub(super) fn allows(&self, keys: &KeyFilter) -> bool {
-        self.allows_under(keys, self.matching)
-    }
-
-    /// The same, for a source whose collation makes the `match` this one.
-    pub(super) fn allows_under(&self, keys: &KeyFilter, matching: Match) -> bool {
         let layout = keys.filter.layout();
         let wanted = Layout::for_capacity(
             self.kind,
@@ -66,38 +94,32 @@ impl Settings {
         )
         .within(self.max_memory);
         // Sizes can differ by rounding, in a filter that `max_memory` has cut down.
-        (keys.matching, layout.kind) == (matching, self.kind)
+        (keys.matching, layout.kind) == (self.matching, self.kind)
             && wanted.size_bytes().abs_diff(layout.size_bytes()) <= 128 + layout.size_bytes() / 1000
     }
 
-    /// Whether the filter is overfull, and a new one would be larger.
-    pub(super) fn has_outgrown(&self, filter: &Filter) -> bool {
-        filter.keys() > filter.layout().capacity
-            && self.layout(filter.keys()).size_bytes() > filter.layout().size_bytes()
+    /// Whether a filter for more keys than this one's capacity would be larger.
+    pub(super) fn could_replace(&self, filter: &Filter) -> bool {
+        let layout = filter.layout();
+        self.layout(layout.capacity + 1).size_bytes() > layout.size_bytes()
+    }
+
+    pub fn has_outgrown(&self, filter: &Filter) -> bool {
+        filter.keys() > filter.layout().capacity && self.could_replace(filter)
     }
 }
 
 /// Counting first would cost every rebuild a second scan, so we guess, and scan again if wrong.
-pub(super) fn build(
-    settings: &Settings,
-    source: &dyn Source,
-    expected_keys: u64,
-    is_urgent: bool,
-) -> Result<Built> {
-    let (is_guess, mut expected_keys) = (
-        expected_keys == 0,
-        if expected_keys == 0 { source.estimate_keys() } else { expected_keys },
-    );
-    let matching = settings.matching.max(source.least_match()?);
+pub(super) fn by_scan(source: &(impl Source + ?Sized), order: BuildOrder) -> Result<Built> {
+    let BuildOrder { sizing, is_urgent, .. } = order;
+    let is_guess = order.expected_keys == 0;
+    let mut expected_keys = if is_guess { source.estimate_keys() } else { order.expected_keys };
+    let matching = sizing.matching.max(source.least_match()?);
     let attempt = |expected_keys| -> Result<Built> {
-        let keys = Arc::new(KeyFilter::new(
-            Filter::new(settings.layout(expected_keys), Seeds::random())?,
-            matching,
-        ));
-        let Layout { capacity, .. } = keys.filter.layout();
-        let could_grow =
-            settings.layout(capacity + 1).size_bytes() > keys.filter.layout().size_bytes();
-        scan_into(keys.clone(), source, if could_grow { capacity } else { u64::MAX }, |batch| {
+        let layout = sizing.layout(expected_keys);
+        let keys = Arc::new(KeyFilter::new(Filter::new(layout, Seeds::random())?, matching));
+        let limit = if sizing.could_replace(&keys.filter) { layout.capacity } else { u64::MAX };
+        scan_into(keys.clone(), source, limit, |batch| {
             keys.filter.writer().insert(batch);
             // A worker that shares this core would otherwise wait out our whole time slice.
             if !is_urgent && keys.filter.keys().is_multiple_of(KEYS_BETWEEN_YIELDS) {
@@ -115,15 +137,10 @@ pub(super) fn build(
     }
 }
 
-/// Builds a filter for its own sake, outside any running set.
-pub fn build_filter(settings: &Settings, source: &dyn Source) -> Result<Arc<KeyFilter>> {
-    build(settings, source, 0, true).map(|built| built.keys)
-}
-
 /// `insert` gets the hashes of the source's keys, a few at a time. Those past `limit` are only counted.
-pub(super) fn scan_into(
+pub fn scan_into(
     keys: Arc<KeyFilter>,
-    source: &dyn Source,
+    source: &(impl Source + ?Sized),
     limit: u64,
     mut insert: impl FnMut(&mut Vec<KeyHash>),
 ) -> Result<Built> {
