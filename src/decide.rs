@@ -1,6 +1,7 @@
 //! The decision: facts in, a verdict and its reason out. No I/O, no clock.
 
 use crate::absent::{Standing, Template};
+use crate::clock::Moment;
 use crate::keyset::{Lookup, Proof};
 use crate::route::{Kind, Oddity};
 
@@ -12,6 +13,8 @@ pub enum Facts<'a> {
     Odd(Oddity<'a>),
     /// A plain request. Its standing is only looked up for a confirmed miss.
     Plain {
+        key: &'a str,
+        arrived: Moment,
         lookup: Lookup,
         standing: Option<Standing<'a>>,
         is_observing: bool,
@@ -152,6 +155,17 @@ impl Reason {
         }
     }
 
+    /// Whether the cache may answer a request that is otherwise forwarded for this reason.
+    pub fn allows_cache(self, is_observing: bool) -> bool {
+        matches!(self, Self::Maybe | Self::NoSet | Self::NoFilter) && !is_observing
+    }
+
+    /// Whether a lookup is forwarded although its key may well be missing.
+    pub fn is_obstacle(self) -> bool {
+        self.outcome() == Outcome::Forwarded
+            && !matches!(self, Self::Maybe | Self::Method | Self::NoSet)
+    }
+
     /// Whether requests are counted under a route for this reason.
     pub fn is_routed(self) -> bool {
         !matches!(self, Self::NoRoute | Self::Unrecorded | Self::Published)
@@ -175,26 +189,29 @@ pub fn decide(facts: Facts) -> Decision {
         Facts::Odd(Oddity::Key) => Reason::OddKey,
         Facts::Odd(Oddity::Excepted) => Reason::Excepted,
         Facts::Odd(Oddity::Feature(feature)) => reason_for_unlisted(feature.kind),
-        Facts::Plain { lookup, standing, is_observing } => match (lookup, standing, is_observing) {
-            (Lookup::NoFilter, ..) => Reason::NoFilter,
-            (Lookup::Ambiguous, ..) => Reason::OddKey,
-            (Lookup::Maybe, ..) => Reason::Maybe,
-            (Lookup::Stale, ..) => Reason::Stale,
-            (Lookup::OpenWrite, ..) => Reason::OpenWrite,
-            (_, None | Some(Standing::Learning), _) => Reason::Learning,
-            (_, Some(Standing::Exception), _) => Reason::Excepted,
-            (_, Some(Standing::Suspended), _) => Reason::Suspended,
-            (_, Some(Standing::RefusedClient), _) => Reason::RefusedClient,
-            (_, Some(Standing::Unlisted(kind)), _) => reason_for_unlisted(kind),
-            (_, Some(Standing::Credential), _) => Reason::Credential,
-            (_, Some(Standing::Word), _) => Reason::AskFirst,
-            (_, Some(Standing::Retry), _) => Reason::Retry,
-            (_, Some(Standing::AuditDue), _) => Reason::Audit,
-            (_, Some(Standing::Ready(_)), true) => Reason::Observe,
-            (Lookup::Missing(proof), Some(Standing::Ready(template)), false) => {
-                return Decision::Absent(template, proof);
+        Facts::Plain { key, arrived, lookup, standing, is_observing } => {
+            match (lookup, standing, is_observing) {
+                (Lookup::NoFilter, ..) => Reason::NoFilter,
+                (Lookup::Ambiguous, ..) => Reason::OddKey,
+                (Lookup::Maybe, ..) => Reason::Maybe,
+                (Lookup::Stale, ..) => Reason::Stale,
+                (Lookup::OpenWrite, ..) => Reason::OpenWrite,
+                (Lookup::Missing(proof), ..) if !proof.is_about(key, arrived) => Reason::Stale,
+                (_, None | Some(Standing::Learning), _) => Reason::Learning,
+                (_, Some(Standing::Exception), _) => Reason::Excepted,
+                (_, Some(Standing::Suspended), _) => Reason::Suspended,
+                (_, Some(Standing::RefusedClient), _) => Reason::RefusedClient,
+                (_, Some(Standing::Unlisted(kind)), _) => reason_for_unlisted(kind),
+                (_, Some(Standing::Credential), _) => Reason::Credential,
+                (_, Some(Standing::Word), _) => Reason::AskFirst,
+                (_, Some(Standing::Retry), _) => Reason::Retry,
+                (_, Some(Standing::AuditDue), _) => Reason::Audit,
+                (_, Some(Standing::Ready(_)), true) => Reason::Observe,
+                (Lookup::Missing(proof), Some(Standing::Ready(template)), false) => {
+                    return Decision::Absent(template, proof);
+                }
             }
-        },
+        }
     })
 }
 
@@ -209,13 +226,16 @@ mod tests {
     #[test]
     fn exactly_one_combination_of_facts_is_answered() {
         let template = Template::written(http::StatusCode::NOT_FOUND, &[], b"");
+        let arrived = Moment::now();
         let lookups = [
             Lookup::NoFilter,
             Lookup::Ambiguous,
             Lookup::Maybe,
             Lookup::Stale,
             Lookup::OpenWrite,
-            Lookup::Missing(Proof::assumed()),
+            Lookup::Missing(Proof::assumed("ann", arrived)),
+            Lookup::Missing(Proof::assumed("bob", arrived)),
+            Lookup::Missing(Proof::assumed("ann", Moment::NEVER)),
         ];
         let standings = [
             Standing::Ready(&template),
@@ -234,7 +254,7 @@ mod tests {
             for standing in standings.map(Some).into_iter().chain([None]) {
                 for is_observing in [false, true] {
                     if let Decision::Absent(..) =
-                        decide(Facts::Plain { lookup, standing, is_observing })
+                        decide(Facts::Plain { key: "ann", arrived, lookup, standing, is_observing })
                     {
                         answered.push((lookup, standing, is_observing));
                     }

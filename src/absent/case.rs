@@ -3,11 +3,25 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_seeded};
 use smallvec::SmallVec;
 
-use crate::filter::Seeds;
 use crate::key::{FoldBuffer, Match, Shape};
 use crate::route::{Feature, PlainRequest, Role, Topic};
+
+/// Hashes keys and values alike in every process that has a route's findings.
+#[derive(Clone, Copy)]
+pub(super) struct Seeds(RapidSecrets);
+
+impl Seeds {
+    pub fn new(seed: u64) -> Self {
+        Self(RapidSecrets::seed(seed))
+    }
+
+    pub fn digest(&self, bytes: &[u8]) -> u64 {
+        rapidhash_v3_seeded(bytes, &self.0)
+    }
+}
 
 pub struct Case<'a> {
     pub(super) plain: &'a PlainRequest<'a>,

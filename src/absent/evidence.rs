@@ -144,7 +144,11 @@ impl Evidence {
                 found(Gap::Value(feature, claim))?;
             }
         }
-        if self.required.iter().flatten().any(|required| case.feature(required.id).is_none()) {
+        // Clients of one kind send their headers in one order, which spares the search.
+        let mut ids = case.features().map(|(feature, _)| feature.id);
+        let is_missing =
+            |own: &Required| ids.next() != Some(own.id) && case.feature(own.id).is_none();
+        if self.required.iter().flatten().any(is_missing) {
             found(Gap::Absence)?;
         }
         if assumed_claims(case).any(|claim| self.claims.get(&claim) == Some(&DOUBTED)) {

@@ -21,7 +21,7 @@ const RUN_SUSPICION: u32 = 2 * SUSPICION_PER_KEY + 1;
 /// Outlasts a restart. Keys are kept as hashes, since a lookup's key may be a password.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Findings {
-    seeds: [u64; 4],
+    pub(super) seed: u64,
     exceptions: BTreeSet<u64>,
     /// A key that the service has could not be listed, so a suspension never ends.
     has_lost_exception: bool,
@@ -57,7 +57,7 @@ pub struct TrialProgress {
 impl Default for Findings {
     fn default() -> Self {
         Self {
-            seeds: Seeds::random().values(),
+            seed: Seeds::random().values()[0],
             exceptions: BTreeSet::new(),
             has_lost_exception: false,
             suspension: None,
@@ -69,10 +69,6 @@ impl Default for Findings {
 }
 
 impl Findings {
-    pub(super) fn seeds(&self) -> Seeds {
-        Seeds::distinct(self.seeds)
-    }
-
     /// For a route that now has another path, set or service. Its exceptions are harmless.
     pub fn without_verdicts(self) -> Self {
         Self { has_passed_trial: false, has_lost_exception: false, ..self }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::Answer;
 use super::audit::Auditor;
+use super::case::Seeds;
 use super::evidence::Gap;
 use super::template::Sample;
 use super::text::Misfit;
@@ -118,8 +119,8 @@ pub struct Progress {
 /// What a restart would otherwise have to learn again.
 #[derive(Serialize, Deserialize)]
 pub struct SavedAnswers {
-    /// The hashes within are of no use under other seeds.
-    seeds: [u64; 4],
+    /// The hashes within are of no use under another seed.
+    seed: u64,
     answers: Vec<Answer>,
     denied_keys: Vec<(u16, u32)>,
 }
@@ -128,6 +129,7 @@ pub struct Learner {
     settings: Settings,
     answers: Vec<Answer>,
     findings: Findings,
+    seeds: Seeds,
     auditor: Auditor,
 }
 
@@ -173,7 +175,13 @@ fn proves_nothing(status: u16) -> bool {
 
 impl Learner {
     pub fn new(settings: Settings, findings: Findings) -> Self {
-        Self { settings, answers: Vec::new(), findings, auditor: Auditor::new() }
+        Self {
+            settings,
+            answers: Vec::new(),
+            seeds: Seeds::new(findings.seed),
+            findings,
+            auditor: Auditor::new(),
+        }
     }
 
     /// `holds_keys` says whether any stored key may have this parent.
@@ -182,7 +190,7 @@ impl Learner {
         plain: &'a PlainRequest<'a>,
         holds_keys: impl FnOnce(&str) -> bool,
     ) -> Case<'a> {
-        Case::new(plain, self.findings.seeds(), holds_keys)
+        Case::new(plain, self.seeds, holds_keys)
     }
 
     /// The answers that the service has given since this process began, or since its last outage.
@@ -465,7 +473,7 @@ impl Learner {
             copy
         };
         (confirmed.count() > 0).then(|| SavedAnswers {
-            seeds: self.findings.seeds().values(),
+            seed: self.findings.seed,
             answers: learned.map(copy).collect(),
             denied_keys: if with_keys { self.auditor.denied_keys() } else { Vec::new() },
         })
@@ -473,7 +481,7 @@ impl Learner {
 
     /// The service must give each answer once more before it is used.
     pub fn restore(&mut self, saved: SavedAnswers) {
-        if saved.seeds == self.findings.seeds().values() {
+        if saved.seed == self.findings.seed {
             self.auditor.restore_denied_keys(&saved.denied_keys);
             self.answers = if self.settings.written.is_none() { saved.answers } else { Vec::new() };
         }

@@ -148,6 +148,11 @@ impl Config {
             && (self.state_dir(), &self.redis) == (other.state_dir(), &other.redis)
     }
 
+    /// Returns the URL without its password, which may change at any time.
+    pub fn redis_address(&self) -> Option<&str> {
+        self.redis.as_ref()?.0.rsplit('@').next()?.rsplit("://").next()
+    }
+
     /// With every request forwarded.
     pub fn observing(mut self) -> Self {
         self.routes.iter_mut().for_each(|route| route.mode = crate::route::Mode::Observe);

@@ -75,13 +75,8 @@ impl Seeds {
     }
 
     pub fn hash(&self, key: &[u8]) -> KeyHash {
-        KeyHash(self.digest(key))
-    }
-
-    /// The same hash, for uses other than a filter.
-    pub fn digest(&self, bytes: &[u8]) -> u64 {
         let [a, b, c, d] = self.0;
-        seahash::hash_seeded(bytes, a, b, c, d)
+        KeyHash(seahash::hash_seeded(key, a, b, c, d))
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Advice, Gate, GuardedRoute};
 use crate::absent::Cause;
 use crate::cache::Found;
-use crate::decide::{Outcome, Reason, decide};
+use crate::decide::Reason;
 use crate::keyset::Lookup;
 use crate::message::{Header, Request};
 
@@ -107,10 +107,9 @@ fn parse(lines: &[String]) -> Result<Vec<Header<'_>>, &'static str> {
 
 impl GuardedRoute {
     async fn explain(&self, gate: &Gate, request: &Request<'_>, raw_key: &str) -> Explanation {
-        let plain = match self.screen(request, raw_key) {
-            Ok(plain) => plain,
-            Err(facts) => {
-                let reason = decide(facts).reason();
+        let (plain, lookup) = match self.look_up(request, raw_key).await {
+            Ok(found) => found,
+            Err(reason) => {
                 let causes = self.advice(request, raw_key, reason, Vec::new());
                 return Explanation {
                     key: Some(raw_key.into()),
@@ -119,10 +118,6 @@ impl GuardedRoute {
                 };
             }
         };
-        let mut lookup = None;
-        if let Some(set) = &self.set {
-            lookup = Some(set.lookup(&plain.key.text, request.arrived).await);
-        }
         let mut reason = self.answer(gate, &plain, lookup, None);
         let cached =
             self.cache_for(&plain, reason).map(|(cache, wishes)| cache.peek(&plain, wishes));
@@ -155,9 +150,11 @@ impl GuardedRoute {
         reason: Reason,
         causes: Vec<Cause>,
     ) -> Vec<Advice> {
-        let is_miss = reason.outcome() == Outcome::Forwarded
-            && !matches!(reason, Reason::Maybe | Reason::Method | Reason::NoSet);
-        let own = if is_miss { self.blames(request, raw_key, reason, causes) } else { Vec::new() };
+        let own = if reason.is_obstacle() {
+            self.blames(request, raw_key, reason, causes)
+        } else {
+            Vec::new()
+        };
         let recent = self.counts.recent_misses();
         let mut advice: Vec<_> =
             own.iter().map(|blame| blame.advice(recent.share_of(blame))).collect();

@@ -107,6 +107,18 @@ impl GuardedRoute {
         self.route.screen(request, raw_key).map_err(Facts::Odd)
     }
 
+    /// The steps that a request and its explanation share. The error is why it is not plain.
+    pub(super) async fn look_up<'a>(
+        &self,
+        request: &'a Request<'a>,
+        raw_key: &'a str,
+    ) -> Result<(PlainRequest<'a>, Option<Lookup>), Reason> {
+        let plain = self.screen(request, raw_key).map_err(|facts| decide(facts).reason())?;
+        let Some(set) = &self.set else { return Ok((plain, None)) };
+        let lookup = set.lookup(&plain.key.text, request.arrived).await;
+        Ok((plain, Some(lookup)))
+    }
+
     pub(super) async fn begin<'a>(
         &'a self,
         gate: &'a Gate,
@@ -121,17 +133,13 @@ impl GuardedRoute {
                 Some(Routed { guarded: self, raw_key, lookup, fill }),
             ))
         };
-        let plain = match self.screen(request, raw_key) {
-            Ok(plain) => plain,
-            Err(facts) => return forward(decide(facts).reason(), None, None),
+        let (plain, lookup) = match self.look_up(request, raw_key).await {
+            Ok(found) => found,
+            Err(reason) => return forward(reason, None, None),
         };
-        let mut lookup = None;
-        if let Some(set) = &self.set {
-            lookup = Some(set.lookup(&plain.key.text, request.arrived).await);
-            if matches!(lookup, Some(Lookup::Missing(_) | Lookup::Stale | Lookup::OpenWrite)) {
-                set.tally().negatives.increment();
-                gate.traffic.note_miss(request, plain.shown_key());
-            }
+        if let Some(set) = self.set.as_ref().filter(|_| lookup.is_some_and(Lookup::lacks_key)) {
+            set.tally().negatives.increment();
+            gate.traffic.note_miss(request, plain.shown_key());
         }
         let reason = self.answer(gate, &plain, lookup, Some(wire));
         if reason == Reason::Missing {
@@ -167,8 +175,7 @@ impl GuardedRoute {
         plain: &PlainRequest,
         reason: Reason,
     ) -> Option<(&RouteCache, Wishes)> {
-        let applies = matches!(reason, Reason::Maybe | Reason::NoSet | Reason::NoFilter)
-            && !self.is_observing();
+        let applies = reason.allows_cache(self.is_observing());
         let cache = self.cache.as_ref().filter(|_| applies && self.route.is_shareable(plain))?;
         Some((cache, Wishes::of(plain.request))).filter(|(_, wishes)| !wishes.no_store)
     }
@@ -183,16 +190,21 @@ impl GuardedRoute {
     ) -> Reason {
         let Some(lookup) = lookup else { return decide(Facts::NoSet).reason() };
         let (is_observing, now) = (self.is_observing(), plain.request.arrived);
-        let Lookup::Missing(_) = lookup else {
-            return decide(Facts::Plain { lookup, standing: None, is_observing }).reason();
+        let facts = |standing| Facts::Plain {
+            key: &plain.key.text,
+            arrived: now,
+            lookup,
+            standing,
+            is_observing,
         };
+        let Lookup::Missing(_) = lookup else { return decide(facts(None)).reason() };
         let learner = self.learner.read();
         let case = self.case(&learner, plain);
         let standing = match gate.refusals.is_refused(&plain.features, self.id, now) {
             true => Standing::RefusedClient,
             false => learner.standing(&case, wire.is_some() && !is_observing),
         };
-        let decision = decide(Facts::Plain { lookup, standing: Some(standing), is_observing });
+        let decision = decide(facts(Some(standing)));
         if let (Decision::Absent(template, _), Some(wire)) = (decision, wire) {
             wire.note = Reason::Missing.label();
             with_http_date(now, |date| template.render(&case, date, &SystemTime::now, wire));

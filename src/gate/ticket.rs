@@ -159,11 +159,10 @@ impl<'a> Ticket<'a> {
             Some(Lookup::Maybe) => guarded.score_filter(request, raw_key, &response),
             _ => {}
         }
-        let is_miss =
-            matches!(lookup, Some(Lookup::Missing(_) | Lookup::Stale | Lookup::OpenWrite))
-                || guarded.absent.denies(response.status)
-                    && guarded.set.is_some()
-                    && self.reason != Reason::Method;
+        let is_miss = lookup.is_some_and(Lookup::lacks_key)
+            || guarded.absent.denies(response.status)
+                && guarded.set.is_some()
+                && self.reason != Reason::Method;
         if is_miss {
             let blames = guarded.blames(request, raw_key, self.reason, causes);
             guarded.counts.recent_misses().count_forward(blames.into_iter());

@@ -113,9 +113,11 @@ impl Generation {
             Presence::Ambiguous => Lookup::Ambiguous,
             Presence::Maybe => Lookup::Maybe,
             Presence::OpenWrite => Lookup::OpenWrite,
-            Presence::No if is_current && self.defect().is_none() => {
-                Lookup::Missing(Proof { scanned_at: self.scanned_at, matching: self.keys.matching })
-            }
+            Presence::No if is_current && self.defect().is_none() => Lookup::Missing(Proof {
+                subject: Default::default(),
+                scanned_at: self.scanned_at,
+                matching: self.keys.matching,
+            }),
             Presence::No => Lookup::Stale,
         }
     }

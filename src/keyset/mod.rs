@@ -13,6 +13,7 @@ mod schedule;
 mod status;
 mod threads;
 
+use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -77,9 +78,18 @@ pub enum Lookup {
     Missing(Proof),
 }
 
-/// Shows that the source lacked the key after the request arrived. Only a barrier makes one.
+impl Lookup {
+    /// Whether the filter lacks the key, be it current or not.
+    pub fn lacks_key(self) -> bool {
+        matches!(self, Self::Missing(_) | Self::Stale | Self::OpenWrite)
+    }
+}
+
+/// Shows that the source lacked one key after one request arrived. Only a barrier makes one.
 #[derive(Clone, Copy, Debug)]
 pub struct Proof {
+    /// A hash of the key, and the request's arrival.
+    subject: (u64, Moment),
     scanned_at: Moment,
     matching: Match,
 }
@@ -90,9 +100,21 @@ impl Proof {
         self.scanned_at
     }
 
+    pub fn is_about(self, key: &str, arrived: Moment) -> bool {
+        self.subject == Self::subject(key, arrived)
+    }
+
+    fn subject(key: &str, arrived: Moment) -> (u64, Moment) {
+        (foldhash::fast::FixedState::default().hash_one(key), arrived)
+    }
+
     #[cfg(test)]
-    pub(crate) fn assumed() -> Self {
-        Self { scanned_at: Moment::NEVER, matching: Match::Exact }
+    pub(crate) fn assumed(key: &str, arrived: Moment) -> Self {
+        Self {
+            subject: Self::subject(key, arrived),
+            scanned_at: Moment::NEVER,
+            matching: Match::Exact,
+        }
     }
 }
 
@@ -154,10 +176,16 @@ impl KeySet {
 
     /// Looks a key up for a request that arrived at the given moment. Only a miss ever waits.
     pub async fn lookup(&self, key: &str, arrived: Moment) -> Lookup {
-        self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await
+        match self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await {
+            Lookup::Missing(proof) => {
+                Lookup::Missing(Proof { subject: Proof::subject(key, arrived), ..proof })
+            }
+            doubt => doubt,
+        }
     }
 
     /// Says `Missing` only if the source lacked every likely reading of the key after `moment`.
+    /// Its proof is about no request, so nothing can be denied with it.
     pub async fn lookup_as_of(&self, key: &str, moment: Moment) -> Lookup {
         let lookup = self.barrier(key, moment).await;
         let Lookup::Missing(proof) = lookup else { return lookup };

@@ -87,13 +87,17 @@ fn is_public(address: &IpAddr) -> bool {
 }
 
 #[derive(Debug)]
-pub struct Features<'a>(Vec<Feature<'a>>);
+pub struct Features<'a> {
+    list: Vec<Feature<'a>>,
+    /// Has a bit for each id so far, which spares most names the search for a repetition.
+    seen: u128,
+}
 
 impl<'a> Deref for Features<'a> {
     type Target = [Feature<'a>];
 
     fn deref(&self) -> &[Feature<'a>] {
-        &self.0
+        &self.list
     }
 }
 
@@ -104,7 +108,7 @@ impl<'a> Features<'a> {
         rules: &NameRules,
         is_own_param: impl Fn(&str) -> bool,
     ) -> Self {
-        let mut features = Self(Vec::with_capacity(request.headers.len() + 2));
+        let mut features = Self { list: Vec::with_capacity(request.headers.len() + 2), seen: 0 };
         let address = match request.client {
             IpAddr::V4(address) => Value::V4(address.octets()),
             IpAddr::V6(address) => Value::V6(address.octets()),
@@ -171,16 +175,18 @@ impl<'a> Features<'a> {
 
     fn push(&mut self, kind: Kind, meaning: Meaning, name: &'a [u8], value: Value<'a>) {
         let Meaning { role, mut id, topic } = meaning;
-        if let Some(last) = self.0.get_mut(MAX_FEATURES - 1) {
+        if let Some(last) = self.list.get_mut(MAX_FEATURES - 1) {
             last.role = Role::Rewriting;
             return;
         }
-        for earlier in &self.0 {
+        let bit = 1 << (id % 128);
+        for earlier in if self.seen & bit == 0 { &[][..] } else { &self.list } {
             if earlier.id == id {
                 id = id.rotate_left(1).wrapping_add(0x9e37_79b9_7f4a_7c15);
             }
         }
-        self.0.push(Feature { kind, role, topic, id, name, value });
+        self.seen |= bit;
+        self.list.push(Feature { kind, role, topic, id, name, value });
     }
 
     pub fn has_role(&self, role: Role) -> bool {

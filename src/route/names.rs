@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use regex::bytes::{Regex, RegexBuilder};
-use smallvec::SmallVec;
 
 const MAX_NAMES_FROM_VARY: usize = 256;
 /// These headers say where a request ends or what its connection becomes.
@@ -80,9 +79,22 @@ pub(super) fn id_of(kind: Kind, name: &[u8]) -> u64 {
     seahash::hash(name).wrapping_add(kind as u64)
 }
 
+/// A short name without its letter case, in a form that is quick to hash and to compare.
+#[derive(PartialEq, Eq, Hash)]
+struct ShortName([u128; 3]);
+
+impl ShortName {
+    fn of(name: &[u8]) -> Option<Self> {
+        let mut bytes = [0; size_of::<Self>()];
+        bytes.get_mut(..name.len())?.copy_from_slice(name);
+        bytes.make_ascii_lowercase();
+        Some(Self(std::array::from_fn(|index| u128::from_ne_bytes(bytes.as_chunks().0[index]))))
+    }
+}
+
 /// The built-in names of one kind.
 struct Table {
-    exact: HashMap<&'static [u8], Meaning>,
+    exact: HashMap<ShortName, Meaning>,
     globs: Vec<(Regex, Role)>,
     unlisted: Role,
 }
@@ -99,7 +111,10 @@ impl Table {
                 _ => Topic::Other,
             };
             for name in names.into_iter().map(str::as_bytes) {
-                exact.insert(name, Meaning { role, id: id_of(kind, name), topic });
+                exact.insert(
+                    ShortName::of(name).expect("listed names are short"),
+                    Meaning { role, id: id_of(kind, name), topic },
+                );
             }
             if !patterns.is_empty() {
                 globs.push((any_of(patterns.into_iter()).expect("a short list"), role));
@@ -130,10 +145,10 @@ impl Table {
     }
 
     fn meaning(&self, kind: Kind, name: &[u8]) -> Meaning {
-        self.exact.get(name).copied().unwrap_or_else(|| {
+        ShortName::of(name).and_then(|name| self.exact.get(&name)).copied().unwrap_or_else(|| {
             let glob = self.globs.iter().find(|(glob, _)| glob.is_match(name));
             let role = glob.map_or(self.unlisted, |(_, role)| *role);
-            Meaning { role, id: id_of(kind, name), topic: Topic::Other }
+            Meaning { role, id: id_of(kind, &name.to_ascii_lowercase()), topic: Topic::Other }
         })
     }
 }
@@ -173,12 +188,13 @@ impl NameRules {
     }
 
     pub(super) fn meaning(&self, kind: Kind, name: &[u8]) -> Meaning {
-        let mut folded = SmallVec::<[u8; 64]>::from_slice(name);
-        folded.make_ascii_lowercase();
-        let mut built_in = Table::of(kind).meaning(kind, &folded);
+        let mut built_in = Table::of(kind).meaning(kind, name);
         // To a service, a cookie or parameter in another letter case is another one.
-        if kind != Kind::Header && *folded != *name {
+        if kind != Kind::Header && name.iter().any(u8::is_ascii_uppercase) {
             built_in.id = id_of(kind, name);
+        }
+        if self.settings.is_empty() && self.varying.is_empty() {
+            return built_in;
         }
         // A glob is too blunt to overrule what is known to select an answer.
         let needs_name =

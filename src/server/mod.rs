@@ -115,6 +115,10 @@ impl Server {
                 is_applicable,
                 "a change to listen, admin or threads needs an upgrade (SIGUSR2) or a restart"
             );
+            ensure!(
+                config.redis_address().zip(old.redis_address()).is_none_or(|(new, old)| new == old),
+                "a move to another Redis needs a restart, or writes on their way would not reach it"
+            );
             proxy.replace_site(build_site(&config, Some((&old, &proxy.site())))?);
             Ok(config)
         });

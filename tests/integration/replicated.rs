@@ -1,10 +1,5 @@
 //! A database that is swapped, cloned, failed over or one node of several.
 
-use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
-
 use crate::harness::*;
 
 #[test]
@@ -51,36 +46,14 @@ fn a_transaction_that_was_prepared_before_a_crash_is_found_once_it_commits() {
     scene.assert_spares_misses();
 }
 
-/// Sends each new connection to the port that is current, as a name in the DNS does.
-fn switchboard(target: Arc<AtomicU16>) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Relaxed))) else {
-                return;
-            };
-            for (from, to) in [(&client, &server), (&server, &client)] {
-                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                to.set_nodelay(true).unwrap();
-                std::thread::spawn(move || {
-                    (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
-                });
-            }
-        }
-    });
-    port
-}
-
 #[test]
 fn a_new_primary_is_noticed_although_the_old_one_stays_up() {
     let (old, new) = (Postgres::new(10), Postgres::new(20));
-    let target = Arc::new(AtomicU16::new(old.daemon.port));
-    let set =
-        old.set("").replace(&old.daemon.port.to_string(), &switchboard(target.clone()).to_string());
+    let target = Relay::to(old.daemon.port);
+    let set = old.set("").replace(&old.daemon.port.to_string(), &target.port.to_string());
     let mut scene = Scene::start(Service::start(directory), &format!("{set}\n{USER_ROUTE}"));
     scene.await_answers();
-    target.store(new.daemon.port, Relaxed);
+    target.point_to(new.daemon.port);
     eventually("a scan of the new primary", || {
         scene.denies(&missing()) && scene.gate.set_status()["filter"]["keys"] == 20
     });

@@ -427,6 +427,10 @@ fn a_replica_that_stays_on_the_old_primary_after_a_failover_denies_no_key() {
             std::fs::read_to_string(&config).unwrap().replace(&old.setting(), &new.setting());
         scene.restart("KILL", || std::fs::write(&config, yaml).unwrap());
     };
+    let yaml = std::fs::read_to_string(moving.gate.folder().join("bloomgate.yaml")).unwrap();
+    let own = yaml.lines().filter(|line| !line.starts_with("admin_token")).collect::<Vec<_>>();
+    moving.gate.reload(&own.join("\n").replace(&old.setting(), &new.setting()));
+    eventually("the refusal", || moving.gate.log().contains("another Redis needs a restart"));
     move_over(&mut moving);
     let key = create(&mut moving, 0);
     staying.assert_finds(&key);

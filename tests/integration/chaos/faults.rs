@@ -88,14 +88,11 @@ fn fail_over(stage: &Stage, _: &mut Rng) {
     let old = &mut *stage.redis.lock();
     let new = old.follower();
     new.run("REPLICAOF NO ONE");
-    for gate in stage.gates.iter().rev() {
-        let gate = gate.lock();
-        let config = gate.folder().join("bloomgate.yaml");
-        let yaml = std::fs::read_to_string(&config).unwrap();
-        std::fs::write(config, yaml.replace(&old.setting(), &new.setting())).unwrap();
-        gate.signal("HUP");
-        (0..8).for_each(|_| wait());
-    }
+    stage.redis_names[1].point_to(new.0.port);
+    stage.redis_names[1].close_connections();
+    (0..9).for_each(|_| wait());
+    stage.redis_names[0].point_to(new.0.port);
+    (0..4).for_each(|_| wait());
     *old = new;
 }
 

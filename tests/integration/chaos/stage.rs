@@ -30,6 +30,8 @@ pub struct Stage {
     pub postgres: Mutex<Postgres>,
     pub mariadb: Mutex<Mariadb>,
     pub redis: Mutex<Redis>,
+    /// How each gate reaches Redis.
+    pub redis_names: [Relay; 2],
     /// Holds the first gate's state.
     pub disk: SmallDisk,
     exports: TempDir,
@@ -95,9 +97,8 @@ impl Stage {
         let routes =
             SETS.map(|set| format!("  - {{ name: {set}, path: '/{set}/{{key}}', set: {set} }}\n"));
         let yaml = format!(
-            "upstream: http://{}\n{}\nexplain_header: true\ntimeouts: {{ upstream: 500ms, drain: 1s }}\nsets:\n{}routes:\n{}",
+            "upstream: http://{}\nexplain_header: true\ntimeouts: {{ upstream: 500ms, drain: 1s }}\nsets:\n{}routes:\n{}",
             start_service(moods.clone()),
-            redis.setting(),
             sets.collect::<String>(),
             routes.concat()
         );
@@ -110,7 +111,11 @@ impl Stage {
         let disk = SmallDisk::new();
         let gates =
             [(disk.wrapper(), disk.setting()), (wrapper, String::new())].map(|(wrapper, state)| {
-                let yaml = format!("listen: 127.0.0.1:{}\n{state}\n{yaml}", free_port());
+                let yaml = format!(
+                    "listen: 127.0.0.1:{}\nredis: redis://127.0.0.1:{}\n{state}\n{yaml}",
+                    free_port(),
+                    names.next().unwrap().port
+                );
                 Gate::try_start_under(wrapper, &yaml).unwrap()
             });
         Self {
@@ -121,6 +126,7 @@ impl Stage {
             postgres: postgres.into(),
             mariadb: mariadb.into(),
             redis: redis.into(),
+            redis_names,
             disk,
             exports,
         }

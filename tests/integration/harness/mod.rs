@@ -8,6 +8,7 @@ mod demo;
 mod disk;
 mod gate;
 mod http;
+mod relay;
 mod servers;
 mod service;
 
@@ -18,6 +19,7 @@ pub use demo::Demo;
 pub use disk::SmallDisk;
 pub use gate::{Gate, TOKEN, bloomgate};
 pub use http::{Client, Message};
+pub use relay::Relay;
 pub use servers::{
     Daemon, Mariadb, Postgres, Redis, free_port, make_certificates, run, send_signal,
 };

@@ -20,7 +20,7 @@ end
 
 -- A restarted server may have come back with an older copy of the stream.
 if field('server') ~= call.server or field('epoch') == call.broken_epoch then
-  local is_promoted = field('server') ~= call.server and tonumber(field('followers') or 0) > 0
+  local is_promoted = string.find(redis.call('INFO', 'replication'), 'second_repl_offset:%d')
   redis.call('DEL', state, stream, replicas)
   redis.call('HSET', state, 'epoch', call.spare_epoch, 'server', call.server, 'began', now,
     'last', 0, 'floor', 0, 'forgotten', 0, 'promoted', is_promoted and 1 or 0)
