@@ -108,6 +108,8 @@ impl Stage {
         } else {
             ""
         };
+        let redis_names = [(); 2].map(|()| Relay::to(redis.0.port));
+        let mut names = redis_names.iter();
         let disk = SmallDisk::new();
         let gates =
             [(disk.wrapper(), disk.setting()), (wrapper, String::new())].map(|(wrapper, state)| {
