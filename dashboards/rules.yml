@@ -89,6 +89,15 @@ groups:
           summary: "The export of set {{ $labels.set }} is much smaller than an earlier one."
           runbook: docs/runbooks.md#bloomgateexportshrunk
 
+      # Each replica has a disk of its own, so this names the instance.
+      - alert: BloomgateJournalFailing
+        expr: bloomgate_journal_failing == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the journal of set {{ $labels.set }}."
+          runbook: docs/runbooks.md#bloomgatejournalfailing
+
       - alert: BloomgateRouteNotAnswering
         expr: |
           sum by (job, route) (rate(bloomgate_requests_total{reason=~"learning|suspended"}[5m]))

@@ -180,6 +180,24 @@ tests:
               summary: The export of set users is much smaller than an earlier one.
               runbook: docs/runbooks.md#bloomgateexportshrunk
 
+  - name: a journal that keeps failing fires for its replica; a short fault does not
+    interval: 1m
+    input_series:
+      - series: bloomgate_journal_failing{job="gate", instance="a", set="users"}
+        values: 1x10 0x10
+      - series: bloomgate_journal_failing{job="gate", instance="b", set="users"}
+        values: 0 0 0 0 1 1 0x15
+    alert_rule_test:
+      - { alertname: BloomgateJournalFailing, eval_time: 1m, exp_alerts: [] }
+      - alertname: BloomgateJournalFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: gate, instance: a, set: users, severity: warning }
+            exp_annotations:
+              summary: a cannot write the journal of set users.
+              runbook: docs/runbooks.md#bloomgatejournalfailing
+      - { alertname: BloomgateJournalFailing, eval_time: 15m, exp_alerts: [] }
+
   - name: a suspended or unlearned route fires; one that observes or is idle does not
     interval: 1m
     input_series:
