@@ -10,6 +10,8 @@ sets:
       headers:
         Authorization: Bearer ${LIST_TOKEN:-none}
     freshness: snapshot
+    # Garbage collection shrinks the list. Publish it by renaming, so that it is always whole.
+    complete: true
     match: exact
     rebuild_every: 5m             # a conditional GET
     export_lag: 15m
