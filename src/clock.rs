@@ -79,6 +79,25 @@ impl AtomicMoment {
     }
 }
 
+/// A shared [`Duration`] that orders nothing.
+#[derive(Debug, Default)]
+pub struct AtomicDuration(std::sync::atomic::AtomicU64);
+
+impl AtomicDuration {
+    pub fn get(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Ordering::Relaxed))
+    }
+
+    pub fn set(&self, duration: Duration) {
+        self.0.store(nanoseconds(duration), Ordering::Relaxed);
+    }
+
+    /// Keeps a moving average. A race loses a sample at worst.
+    pub fn blend(&self, sample: Duration) {
+        self.set((self.get() * 7 + sample) / 8);
+    }
+}
+
 /// Passes the current time, as a `Date` header spells it. Each thread formats it once a second.
 pub fn with_http_date<T>(now: Moment, take: impl FnOnce(&str) -> T) -> T {
     thread_local! {

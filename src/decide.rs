@@ -85,6 +85,8 @@ reasons! {
     NoFilter = "no_filter",
     /// The filter may be behind its source.
     Stale = "stale",
+    /// The source takes longer to confirm a miss than the service takes to answer it.
+    SlowSource = "slow_source",
     /// A write through the proxy may create the key.
     OpenWrite = "open_write",
     /// The service's answer to such a request is not confirmed yet.
@@ -139,13 +141,16 @@ impl Reason {
             Self::Maybe => {
                 "resize the filter if it is overfull, or leave hidden keys out of the set"
             }
-            Self::OddKey => "widen key_pattern, or set a tighter match if the service reads no ids",
+            Self::OddKey => {
+                "set key_pattern to what the keys look like, or a tighter match if the service reads no ids"
+            }
             Self::UnknownHeader | Self::UnknownParam => {
                 "none is safe, as it may turn the request into another one"
             }
             Self::NoFilter | Self::Stale | Self::OpenWrite => {
                 "follow the advice in the set's status"
             }
+            Self::SlowSource => "run bloomgate nearer to the database, or set max_staleness",
             Self::Suspended => "add the place where the found keys are stored to the set's source",
             Self::AskFirst => {
                 "set ask_first: false if the set holds every word that the service finds"
@@ -195,6 +200,7 @@ pub fn decide(facts: Facts) -> Decision {
                 (Lookup::Ambiguous, ..) => Reason::OddKey,
                 (Lookup::Maybe, ..) => Reason::Maybe,
                 (Lookup::Stale, ..) => Reason::Stale,
+                (Lookup::SlowSource, ..) => Reason::SlowSource,
                 (Lookup::OpenWrite, ..) => Reason::OpenWrite,
                 (Lookup::Missing(proof), ..) if !proof.is_about(key, arrived) => Reason::Stale,
                 (_, None | Some(Standing::Learning), _) => Reason::Learning,
@@ -232,6 +238,7 @@ mod tests {
             Lookup::Ambiguous,
             Lookup::Maybe,
             Lookup::Stale,
+            Lookup::SlowSource,
             Lookup::OpenWrite,
             Lookup::Missing(Proof::assumed("ann", arrived)),
             Lookup::Missing(Proof::assumed("bob", arrived)),

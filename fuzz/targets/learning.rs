@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let headers = [Header { name: "Referer", value: referer.as_bytes() }];
         let now = Moment::NEVER + Duration::from_secs(1);
         let request = Request { headers: &headers, arrived: now, ..Request::get("/") };
-        let Ok(plain) = ROUTE.0.screen(&request, key) else { continue };
+        let Ok(plain) = ROUTE.0.screen(&request) else { continue };
         let case = learner.case(&plain, |_| true);
         let [header, body] = [header, body].map(|form| fill(form, key, referer, turn));
         let length = body.len().to_string();

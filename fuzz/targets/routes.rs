@@ -40,9 +40,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         return;
     };
     if let Ok(pattern) = pattern.parse::<Pattern>()
-        && let Some(key) = pattern.find_key(&Request::get(target))
+        && let Some(values) = pattern.values(&Request::get(target))
     {
-        assert!(target.contains(key));
+        assert!(
+            values.len() == pattern.slots().len() && values.iter().all(|own| target.contains(own))
+        );
     }
     for matching in [Match::Exact, Match::CaseInsensitive, Match::Loose] {
         let fold = |key: &str| matching.fold(key, &mut FoldBuffer::new()).to_vec();
@@ -60,8 +62,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 fn check(request: &Request) {
     let (routes, router, writes) = &*SITE;
     let effect = writes.effect(&Request { method: "POST", ..*request });
-    let Some((index, raw_key)) = router.find(request) else { return };
-    let Ok(plain) = routes[index].screen(request, raw_key) else { return };
+    let Some(index) = router.find(request) else { return };
+    let Ok(plain) = routes[index].screen(request) else { return };
     let key = &*plain.key.text;
     assert!(!key.is_empty() && key.trim() == key && !key.contains(char::is_control));
     if routes[index].name == "d" {
@@ -75,7 +77,7 @@ fn check(request: &Request) {
     }
     // A write that names a key as a lookup does must record that key, or be unknown.
     match effect {
-        Effect::Creates(keys) => assert!(keys.iter().any(|created| created == key)),
-        effect => assert_eq!(effect, Effect::Unknown),
+        Some(Effect::Creates(keys)) => assert!(keys.iter().any(|created| created == key)),
+        effect => assert!(effect.is_some()),
     }
 }

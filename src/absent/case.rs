@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_seeded};
 use smallvec::SmallVec;
 
-use crate::key::{FoldBuffer, Match, Shape};
-use crate::route::{Feature, PlainRequest, Role, Topic};
+use crate::key::{FoldBuffer, Match, Shape, parent_of};
+use crate::route::{Feature, PlainRequest, Role, Topic, kind_of_file};
 
 /// Hashes keys and values alike in every process that has a route's findings.
 #[derive(Clone, Copy)]
@@ -36,7 +36,8 @@ pub struct Case<'a> {
     pub(super) credentials: Option<u64>,
     /// Identifies the key's parent, if it has one.
     pub(super) parent: Option<u64>,
-    /// Identifies the site, and the parent if that holds keys. Each may have its own permissions.
+    /// Identifies the site, the kind of file, and the parent if that holds keys. Each may have
+    /// its own permissions.
     pub(super) scope: u64,
     /// The sum of the ids of all unlisted names, any of which may be a credential's.
     pub(super) unlisted: u64,
@@ -46,7 +47,7 @@ impl<'a> Case<'a> {
     pub(super) fn new(
         plain: &'a PlainRequest<'a>,
         seeds: Seeds,
-        holds_keys: impl FnOnce(&str) -> bool,
+        holds_keys: impl Fn(&str) -> bool,
     ) -> Self {
         let (mut value_hashes, mut combination) = (SmallVec::new(), 0u64);
         let (mut site, mut unlisted) = (0u64, 0u64);
@@ -66,8 +67,13 @@ impl<'a> Case<'a> {
             }
         }
         let key = &*plain.key.text;
-        let parent =
-            crate::key::parent_of(key).map(|parent| (parent, seeds.digest(parent.as_bytes())));
+        let own_parent = plain.parent_length.map(|length| &key[..length]);
+        let parents =
+            || own_parent.map(|own| own.trim_end_matches('/')).into_iter().chain(parent_of(key));
+        // A set knows only the parents that end before a slash.
+        let is_unknown = own_parent.is_some_and(|own| !own.ends_with('/'));
+        let holding = parents().find(|parent| is_unknown || holds_keys(parent));
+        let digest = |parent: &str| seeds.digest(parent.as_bytes());
         Self {
             plain,
             seeds,
@@ -76,8 +82,8 @@ impl<'a> Case<'a> {
             value_hashes,
             combination,
             credentials: hash_of_credentials(&plain.features),
-            parent: parent.map(|(_, hash)| hash),
-            scope: site ^ parent.filter(|(name, _)| holds_keys(name)).map_or(0, |(_, hash)| hash),
+            parent: parents().next().map(digest),
+            scope: site ^ holding.map_or(0, digest) ^ kind_of_file(key),
             unlisted,
         }
     }

@@ -28,6 +28,8 @@ pub(super) enum Source {
     Parent,
     Child,
     Leaf,
+    /// Only for a route whose path has more wildcards than the key shows.
+    Path,
     /// With its `?`, or empty.
     Query,
     /// The header with this id, or empty.
@@ -65,7 +67,8 @@ impl Source {
     fn read<'a>(self, case: &Case<'a>) -> &'a [u8] {
         let (key, target) = (&*case.plain.key.text, case.plain.request.target);
         let text = match self {
-            Self::RawKey => case.plain.key.raw,
+            Self::RawKey => &case.plain.key.raw,
+            Self::Path => case.plain.request.path_and_query().0,
             Self::Key => key,
             Self::Parent => key.split_once('/').unwrap_or_default().0,
             Self::Child => key.split_once('/').unwrap_or_default().1,
@@ -81,6 +84,7 @@ impl Source {
     pub fn marks(self, case: &Case) -> Option<u64> {
         let (id, text) = match self {
             Self::Query => (0, self.read(case)),
+            Self::Path => (1, self.read(case)),
             Self::Header(id) => (id, self.read(case)),
             // A key's marks are part of its shape.
             _ => return case.shape.is_safe_to_echo().then_some(0),
@@ -106,7 +110,11 @@ impl Echo {
                 && (is_id || feature.is_header("origin"))
         });
         let others = headers.map(|header| Source::Header(header.id)).chain([Source::Query]);
-        let others = others.filter(|source| source.marks(case).is_some());
+        let has_parts = case.plain.parent_length.is_some()
+            || case.features().any(|(own, _)| own.is_header("(path)"));
+        let others = others
+            .chain(has_parts.then_some(Source::Path))
+            .filter(|source| source.marks(case).is_some());
         let keys = [Source::RawKey, Source::Key, Source::Parent, Source::Child, Source::Leaf];
         let echoes = KEY_SPELLINGS
             .into_iter()

@@ -188,7 +188,7 @@ impl Learner {
     pub fn case<'a>(
         &self,
         plain: &'a PlainRequest<'a>,
-        holds_keys: impl FnOnce(&str) -> bool,
+        holds_keys: impl Fn(&str) -> bool,
     ) -> Case<'a> {
         Case::new(plain, self.seeds, holds_keys)
     }

@@ -145,12 +145,18 @@ async fn query(
         return Err((StatusCode::PAYLOAD_TOO_LARGE, "send at most 10,000 keys at once"));
     }
     let (set, arrived) = (admin.set(&name)?, Moment::now());
-    let lookups =
-        futures_util::future::join_all(keys.iter().map(|key| set.lookup(key, arrived))).await;
+    let lookups = futures_util::future::join_all(
+        keys.iter().map(|key| set.lookup(key.as_str().into(), arrived)),
+    )
+    .await;
     let words = lookups.into_iter().map(|lookup| match lookup {
         Lookup::Missing(_) => "no",
         Lookup::Maybe => "maybe",
-        Lookup::NoFilter | Lookup::Ambiguous | Lookup::Stale | Lookup::OpenWrite => "unknown",
+        Lookup::NoFilter
+        | Lookup::Ambiguous
+        | Lookup::Stale
+        | Lookup::SlowSource
+        | Lookup::OpenWrite => "unknown",
     });
     Ok(Json(words.collect()))
 }

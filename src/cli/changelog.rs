@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::ConfigFile;
+use crate::config::Config;
 use crate::source::LogAction;
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Action {
+pub enum Action {
     /// Print the SQL that `install` runs, for your own migrations
     Print,
     /// Create the log tables and their triggers, or repair them
@@ -25,11 +26,24 @@ enum Action {
     Remove,
 }
 
-pub fn run(Arguments { action, config, set: wanted }: Arguments) -> Result<()> {
-    let config = config.load()?;
+pub fn run(Arguments { action, config, set }: Arguments) -> Result<()> {
+    act(action, &config.load()?, set.as_deref())
+}
+
+pub fn act(action: Action, config: &Config, wanted: Option<&str>) -> Result<()> {
+    let sets = config.sets_named(wanted)?.into_iter();
+    let sets = sets
+        .map(|(name, set)| Ok((name, set.build(name, config)?.1)))
+        .collect::<Result<Vec<_>>>()?;
+    let sources = sets.iter().flat_map(|(name, source)| {
+        source
+            .members()
+            .unwrap_or(std::slice::from_ref(source))
+            .iter()
+            .map(move |source| (name, source))
+    });
     let mut done = 0;
-    for (name, set) in config.sets_named(wanted.as_deref())? {
-        let (_, source) = set.build(name, &config)?;
+    for (name, source) in sources {
         let script = match source.log_script(if action == Action::Remove {
             LogAction::Remove
         } else {

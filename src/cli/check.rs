@@ -127,6 +127,10 @@ fn check_set(set: &SetStatus, findings: &mut Findings) {
         (Method::ChangeLog, _) => {
             findings.add(Level::Ok, place, "changes are followed through the change log", "")
         }
+        (Method::Wal, _) => {
+            findings.add(Level::Ok, place, "changes are followed through the WAL", "")
+        }
+        (Method::FileEvents, _) => findings.add(Level::Ok, place, "new files are seen at once", ""),
         (Method::Probe, _) => {
             findings.add(Level::Ok, place, "after a change, misses are probed in the database", "")
         }

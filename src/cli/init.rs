@@ -191,7 +191,7 @@ fn siblings(path: &Path, pattern: &Pattern) -> Result<Vec<String>> {
         .flat_map(|target| [format!("{target}/"), target])
         .filter(|target| !target.contains('{'));
     let keys: std::collections::BTreeSet<String> = targets
-        .filter_map(|target| pattern.find_key(&Request::get(&target)).map(Into::into))
+        .filter_map(|target| Some(pattern.values(&Request::get(&target))?.join("/")))
         .collect();
     Ok(keys.into_iter().collect())
 }

@@ -182,7 +182,7 @@ impl Surveyor<'_> {
 
     fn question(&self, key: &str) -> Question {
         let encoded = utf8_percent_encode(key, ESCAPED).to_string();
-        let body = self.route.body_key.as_ref().map(|place| match place {
+        let body = self.route.body_key().map(|place| match place {
             BodyKey::Form(name) => ("x-www-form-urlencoded", format!("{name}={encoded}")),
             BodyKey::Json(pointer) => {
                 let nest =
@@ -195,7 +195,7 @@ impl Surveyor<'_> {
             .map(|(kind, _)| format!("\nContent-Type: application/{kind}"))
             .unwrap_or_default();
         Question {
-            target: self.route.pattern.target_for(&encoded),
+            target: self.route.pattern.target_for(|_| encoded.clone()),
             method: body.is_some().then(|| "POST".into()),
             headers: Some(format!("Host: {}{content_type}", self.host)),
             body: body.map(|(_, body)| body),

@@ -12,9 +12,11 @@ use serde::Deserialize;
 
 use super::value::{OneOrMany, Parsed};
 use crate::absent::{self, Template};
-use crate::key::Syntax;
+use crate::key::{KeyTemplate, Syntax};
 use crate::message::{MAX_COLLECTED_BODY_BYTES, is_hop_by_hop};
-use crate::route::{BodyKey, Exceptions, Kind, Mode, NameRules, Pattern, Role, Route};
+use crate::route::{
+    BodyKey, Exceptions, Kind, Mode, NameRules, Pattern, Role, Route, RouteKey, TargetKey,
+};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +27,8 @@ pub struct RouteConfig {
     pub set: Option<String>,
     pub host: Option<String>,
     method: Option<String>,
-    key: Option<BodyKey>,
+    key: Option<KeyConfig>,
+    trailing_slash: Option<TrailingSlash>,
     cache: Option<CacheConfig>,
     #[serde(default)]
     pub mode: Mode,
@@ -70,6 +73,24 @@ enum CacheConfig {
         #[schemars(with = "String")]
         ttl: Duration,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "key must be like \"{owner}/{repo}\" in quotes, a list of such, { json: /name } or { form: name }"
+)]
+enum KeyConfig {
+    Body(BodyKey),
+    /// Any after the first is another key under which the service may find the same request.
+    Target(OneOrMany<Parsed<KeyTemplate>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum TrailingSlash {
+    AsWritten,
+    Optional,
 }
 
 impl RouteConfig {
@@ -146,19 +167,30 @@ impl RouteConfig {
         ]
     }
 
-    fn check_key_place(&self) -> Result<()> {
+    fn route_key(&self, pattern: &Pattern) -> Result<RouteKey> {
         let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
-        match (&*method, &self.key, self.path.0.has_key()) {
-            ("GET", None, true) | ("POST", Some(_), false) => Ok(()),
-            ("GET", None, false) => bail!("path must contain {{key}}, as in /users/{{key}}"),
+        let templates = match (&*method, &self.key) {
+            ("POST", Some(KeyConfig::Body(place))) if pattern.names().count() == 0 => {
+                return Ok(RouteKey::Body(place.clone()));
+            }
+            ("GET", None) => Vec::new(),
+            ("GET", Some(KeyConfig::Target(keys))) => {
+                keys.0.iter().map(|key| key.0.clone()).collect()
+            }
             _ => bail!(
                 "a lookup is a GET with {{key}} in its path, or has `method: POST` and `key: {{ json: /name }}` or `key: {{ form: name }}`"
             ),
-        }
+        };
+        TargetKey::new(pattern, templates).map(RouteKey::Target).map_err(anyhow::Error::msg)
     }
 
     pub fn build(&self) -> Result<(Route, absent::Settings)> {
-        self.check_key_place()?;
+        let path = match self.trailing_slash {
+            Some(TrailingSlash::Optional) => {
+                self.path.0.with_optional_slash().map_err(anyhow::Error::msg)?
+            }
+            _ => self.path.0.clone(),
+        };
         // Without a set no key is judged, so any that is unambiguous will do.
         let pattern = self.key_pattern.as_deref().or(self.set.is_none().then_some(".+"));
         let syntax = pattern.map(Syntax::pattern).transpose().context("key_pattern")?;
@@ -166,17 +198,14 @@ impl RouteConfig {
             host.parse::<http::uri::Authority>()
                 .context("host: write a name like api.example.com")?;
         }
-        if let Some(key) = self.except.0.iter().find(|key| key.contains('*')) {
-            bail!("except: {key:?} would only match itself; list each key");
-        }
         let route = Route {
             name: self.name.clone(),
             host: self.host.clone(),
-            pattern: self.path.0.clone(),
-            body_key: self.key.clone(),
+            key: self.route_key(&path)?,
+            pattern: path,
             mode: self.mode,
             syntax: syntax.unwrap_or_default(),
-            except: Exceptions::new(&self.except.0),
+            except: Exceptions::new(&self.except.0).map_err(|error| anyhow!("except: {error}"))?,
             names: ArcSwap::from_pointee(self.name_rules()?),
         };
         Ok((route, self.absent_settings()?))
@@ -227,7 +256,9 @@ impl RouteConfig {
             absent_status,
             trust_credentials_for: self.trust_credentials_for,
             // A key in a body is no part of a path, so it cannot be the name of another route.
-            asks_words_first: self.ask_first.unwrap_or(self.key.is_none()),
+            asks_words_first: self
+                .ask_first
+                .unwrap_or(!matches!(self.key, Some(KeyConfig::Body(_)))),
             starts_with_trial: self.mode == Mode::Trial,
         })
     }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Config;
-use super::source::SourceConfig;
+use super::source::{SourceConfig, build_union};
 use super::value::OneOrMany;
 use crate::filter::{Kind, check_rate};
 use crate::key::Match;
@@ -23,7 +23,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetConfig {
-    source: SourceConfig,
+    source: OneOrMany<SourceConfig>,
     freshness: Option<Freshness>,
     #[serde(default, rename = "match")]
     matching: Match,
@@ -99,7 +99,7 @@ impl SetConfig {
     /// Returns `None` for a live database.
     pub fn export(&self, name: &str, config: &Config) -> Result<Option<ExportSettings>> {
         let is_snapshot = self.freshness == Some(Freshness::Snapshot);
-        let is_export = is_snapshot || self.source.is_list();
+        let is_export = is_snapshot || self.source.0.iter().any(SourceConfig::is_list);
         ensure!(is_export || !self.complete, "complete only applies to an export or a list");
         let redis = config.redis.as_ref().map(|url| Redis::parse(&url.0));
         let snapshot = Snapshot {
@@ -128,16 +128,17 @@ impl SetConfig {
             "writes, max_age and export_lag only apply with `freshness: snapshot`"
         );
         self.write_rules()?;
+        let is_filter = self.source.0.iter().any(SourceConfig::is_filter);
         let shapes_filter = self.matching != Match::default()
             || self.filter != Kind::default()
             || self.capacity.is_some()
             || self.max_memory.is_some();
         ensure!(
-            !shapes_filter || !self.source.is_filter(),
+            !shapes_filter || !is_filter,
             "a filter file has its own match, kind and size; give them to `bloomgate build` instead"
         );
         ensure!(
-            !self.publish || !self.source.is_filter(),
+            !self.publish || !is_filter,
             "publish needs the keys, which a filter file does not have"
         );
         self.export(name, config)?;
@@ -175,7 +176,8 @@ impl SetConfig {
         );
         Ok((
             settings,
-            self.source.build(self.matching, is_snapshot, &config.folder).context("source")?,
+            build_union(&self.source.0, self.matching, is_snapshot, &config.folder)
+                .context("source")?,
         ))
     }
 }

@@ -53,6 +53,10 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
             .or_else(|_: E| self.visit_str(&number.to_string()))
     }
 
+    fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Vec<T>, A::Error> {
+        T::deserialize(de::value::MapAccessDeserializer::new(fields)).map(|item| vec![item])
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
         Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
     }

@@ -61,7 +61,6 @@ impl GuardedRoute {
     pub(super) fn blames(
         &self,
         request: &Request,
-        raw_key: &str,
         reason: Reason,
         causes: Vec<Cause>,
     ) -> Vec<Blame> {
@@ -69,7 +68,7 @@ impl GuardedRoute {
             reason,
             Reason::Learning | Reason::Credential | Reason::UnknownHeader | Reason::UnknownParam
         );
-        let own = match is_learners.then(|| self.route.screen(request, raw_key)) {
+        let own = match is_learners.then(|| self.route.screen(request)) {
             Some(Err(Oddity::Feature(feature))) => {
                 Some(Blame::Reason(reason, Some(feature.shown_name())))
             }

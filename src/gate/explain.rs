@@ -73,8 +73,7 @@ impl Gate {
         let bare = Request { method: &method, body, ..Request::get(target) };
         let first_lines = lines.clone();
         let headers = parse(&first_lines)?;
-        let Some((index, raw_key)) = self.router.find(&Request { headers: &headers, ..bare })
-        else {
+        let Some(index) = self.router.find(&Request { headers: &headers, ..bare }) else {
             return Ok(Explanation::new(Reason::NoRoute));
         };
         let guarded = &self.routes[index];
@@ -88,7 +87,7 @@ impl Gate {
             );
         }
         let request = Request { headers: &parse(&lines)?, client, ..bare };
-        let explanation = guarded.explain(self, &request, raw_key).await;
+        let explanation = guarded.explain(self, &request).await;
         Ok(Explanation {
             route: Some(guarded.route.name.clone()),
             set: guarded.set.as_ref().map(|set| set.name().into()),
@@ -106,13 +105,13 @@ fn parse(lines: &[String]) -> Result<Vec<Header<'_>>, &'static str> {
 }
 
 impl GuardedRoute {
-    async fn explain(&self, gate: &Gate, request: &Request<'_>, raw_key: &str) -> Explanation {
-        let (plain, lookup) = match self.look_up(request, raw_key).await {
+    async fn explain(&self, gate: &Gate, request: &Request<'_>) -> Explanation {
+        let (plain, lookup) = match self.look_up(request).await {
             Ok(found) => found,
             Err(reason) => {
-                let causes = self.advice(request, raw_key, reason, Vec::new());
+                let causes = self.advice(request, reason, Vec::new());
                 return Explanation {
-                    key: Some(raw_key.into()),
+                    key: self.route.key_in_target(request),
                     causes,
                     ..Explanation::new(reason)
                 };
@@ -138,23 +137,14 @@ impl GuardedRoute {
             key: plain.shown_key().map(Into::into),
             detail: health.and_then(|health| health.scan_error.or(health.stale_because)),
             is_missing: matches!(lookup, Some(Lookup::Missing(_))),
-            causes: self.advice(request, raw_key, reason, causes),
+            causes: self.advice(request, reason, causes),
             ..Explanation::new(reason)
         }
     }
 
-    fn advice(
-        &self,
-        request: &Request,
-        raw_key: &str,
-        reason: Reason,
-        causes: Vec<Cause>,
-    ) -> Vec<Advice> {
-        let own = if reason.is_obstacle() {
-            self.blames(request, raw_key, reason, causes)
-        } else {
-            Vec::new()
-        };
+    fn advice(&self, request: &Request, reason: Reason, causes: Vec<Cause>) -> Vec<Advice> {
+        let own =
+            if reason.is_obstacle() { self.blames(request, reason, causes) } else { Vec::new() };
         let recent = self.counts.recent_misses();
         let mut advice: Vec<_> =
             own.iter().map(|blame| blame.advice(recent.share_of(blame))).collect();

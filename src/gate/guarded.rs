@@ -13,9 +13,9 @@ use super::ticket::{Routed, Ticket};
 use super::{Gate, Verdict};
 use crate::absent::{self, Case, Findings, Learner, Standing};
 use crate::cache::{Found, RouteCache, Usability, Wishes};
-use crate::clock::with_http_date;
+use crate::clock::{AtomicDuration, with_http_date};
 use crate::decide::{Decision, Facts, Reason, decide};
-use crate::keyset::{KeySet, Lookup};
+use crate::keyset::{KeySet, Lookup, Sought};
 use crate::message::{Request, Wire};
 use crate::route::{Mode, PlainRequest, Route};
 
@@ -28,6 +28,8 @@ pub struct GuardedRoute {
     pub(super) absent: absent::Settings,
     pub(super) learner: RwLock<Learner>,
     pub(super) counts: RouteCounts,
+    /// How long the service takes to answer a miss.
+    pub(super) service_time: AtomicDuration,
     is_paused: AtomicBool,
     pub(super) usual_request: Mutex<Option<UsualRequest>>,
     pub(super) files: Option<RouteFiles>,
@@ -55,6 +57,7 @@ impl GuardedRoute {
             absent,
             learner: learner.into(),
             counts: RouteCounts::default(),
+            service_time: AtomicDuration::default(),
             is_paused: is_paused.into(),
             usual_request: None.into(),
             files,
@@ -99,23 +102,26 @@ impl GuardedRoute {
     pub(super) fn screen<'a>(
         &self,
         request: &'a Request<'a>,
-        raw_key: &'a str,
     ) -> Result<PlainRequest<'a>, Facts<'a>> {
         if self.is_paused() {
             return Err(Facts::Paused);
         }
-        self.route.screen(request, raw_key).map_err(Facts::Odd)
+        self.route.screen(request).map_err(Facts::Odd)
+    }
+
+    pub(super) fn sought<'a>(&self, plain: &'a PlainRequest) -> Sought<'a> {
+        let (key, service_time) = (&plain.key, self.service_time.get());
+        Sought { key: &key.text, marks: key.marks, aliases: &plain.aliases, service_time }
     }
 
     /// The steps that a request and its explanation share. The error is why it is not plain.
     pub(super) async fn look_up<'a>(
         &self,
         request: &'a Request<'a>,
-        raw_key: &'a str,
     ) -> Result<(PlainRequest<'a>, Option<Lookup>), Reason> {
-        let plain = self.screen(request, raw_key).map_err(|facts| decide(facts).reason())?;
+        let plain = self.screen(request).map_err(|facts| decide(facts).reason())?;
         let Some(set) = &self.set else { return Ok((plain, None)) };
-        let lookup = set.lookup(&plain.key.text, request.arrived).await;
+        let lookup = set.lookup(self.sought(&plain), request.arrived).await;
         Ok((plain, Some(lookup)))
     }
 
@@ -123,17 +129,16 @@ impl GuardedRoute {
         &'a self,
         gate: &'a Gate,
         request: &'a Request<'a>,
-        raw_key: &'a str,
         wire: &mut Wire,
     ) -> Verdict<'a> {
         let forward = |reason, lookup, fill| {
             Verdict::Forward(Ticket::new(
                 gate,
                 reason,
-                Some(Routed { guarded: self, raw_key, lookup, fill }),
+                Some(Routed { guarded: self, lookup, fill }),
             ))
         };
-        let (plain, lookup) = match self.look_up(request, raw_key).await {
+        let (plain, lookup) = match self.look_up(request).await {
             Ok(found) => found,
             Err(reason) => return forward(reason, None, None),
         };
@@ -149,7 +154,7 @@ impl GuardedRoute {
             None => None,
             Some((cache, wishes)) => match cache
                 .find(&plain, wishes, || {
-                    self.route.screen(request, raw_key).is_ok_and(|now| {
+                    self.route.screen(request).is_ok_and(|now| {
                         self.route.is_shareable(&now) && now.variant() == plain.variant()
                     })
                 })

@@ -25,27 +25,24 @@ impl GuardedRoute {
     fn screen_again<'a>(
         &self,
         request: &'a Request<'a>,
-        raw_key: &'a str,
         response: &Response,
     ) -> Option<PlainRequest<'a>> {
         response.content.iter().for_each(|content| self.route.heed_vary(content));
-        self.route.screen(request, raw_key).ok()
+        self.route.screen(request).ok()
     }
 
-    pub(super) fn keep(&self, fill: Fill, request: &Request, raw_key: &str, response: Response) {
-        let plain = self.screen_again(request, raw_key, &response);
+    pub(super) fn keep(&self, fill: Fill, request: &Request, response: Response) {
+        let plain = self.screen_again(request, &response);
         if let Some(plain) = plain.filter(|plain| self.route.is_shareable(plain)) {
             fill.keep(&plain, response.status, response.content);
         }
     }
 
     /// The filter said "maybe"; the response says whether it was right.
-    pub(super) fn score_filter(&self, request: &Request, raw_key: &str, response: &Response) {
+    pub(super) fn score_filter(&self, request: &Request, response: &Response) {
         let by_template = || {
-            let (plain, seen) = (
-                self.route.screen(request, raw_key).ok()?,
-                observation(request, response, Moment::NEVER),
-            );
+            let (plain, seen) =
+                (self.route.screen(request).ok()?, observation(request, response, Moment::NEVER));
             let learner = self.learner.read();
             learner.differs_from_absent_answer(&self.case(&learner, &plain), &seen)
         };
@@ -59,8 +56,8 @@ impl GuardedRoute {
     }
 
     /// A refusal of a stored key ends the client's lease, and what was known of the key's parent.
-    pub(super) fn withdraw_access(&self, request: &Request, raw_key: &str) {
-        if let Ok(plain) = self.route.screen(request, raw_key) {
+    pub(super) fn withdraw_access(&self, request: &Request) {
+        if let Ok(plain) = self.route.screen(request) {
             let mut learner = self.learner.write();
             let case = self.case(&learner, &plain);
             learner.withdraw_access(&case);
@@ -73,17 +70,16 @@ impl GuardedRoute {
         &self,
         gate: &Gate,
         request: &Request<'_>,
-        raw_key: &str,
         response: &Response,
         proof: Proof,
     ) -> Vec<Cause> {
-        let (Some(plain), Some(set)) = (self.screen_again(request, raw_key, response), &self.set)
-        else {
+        let (Some(plain), Some(set)) = (self.screen_again(request, response), &self.set) else {
             return Vec::new();
         };
         // The key may have been created since the request arrived.
         if !self.absent.denies(response.status) && !self.absent.is_refusal(response.status) {
-            let Lookup::Missing(_) = set.lookup_as_of(&plain.key.text, Moment::now()).await else {
+            let Lookup::Missing(_) = set.lookup_as_of(self.sought(&plain), Moment::now()).await
+            else {
                 return Vec::new();
             };
         }

@@ -100,22 +100,22 @@ impl Gate {
         &self.cache
     }
 
-    fn find<'a>(&'a self, request: &Request<'a>) -> Option<(&'a GuardedRoute, &'a str)> {
-        self.router.find(request).map(|(index, raw_key)| (&*self.routes[index], raw_key))
+    fn find(&self, request: &Request) -> Option<&GuardedRoute> {
+        self.router.find(request).map(|index| &*self.routes[index])
     }
 
     /// Whether [`Self::begin`] wants to see the request's body.
     pub fn needs_body(&self, request: &Request) -> bool {
-        self.find(request).is_some_and(|(guarded, _)| {
-            guarded.route.body_key.is_some() && request.method == "POST"
-        }) || self.watched.iter().any(|watched| watched.needs_body(request))
+        self.find(request)
+            .is_some_and(|guarded| guarded.route.body_key().is_some() && request.method == "POST")
+            || self.watched.iter().any(|watched| watched.needs_body(request))
     }
 
     /// Counts the request, once.
     pub async fn begin<'a>(&'a self, request: &'a Request<'a>, wire: &mut Wire) -> Verdict<'a> {
         self.traffic.note_visit(request);
         let found = self.find(request);
-        let is_lookup = found.is_some_and(|(guarded, _)| guarded.route.is_only_a_lookup(request));
+        let is_lookup = found.is_some_and(|guarded| guarded.route.is_only_a_lookup(request));
         let mut writes = Vec::new();
         if !is_lookup
             && !self.watched.is_empty()
@@ -132,10 +132,10 @@ impl Gate {
             _ if self.serve_published(request, wire) => {
                 (&*self.unrouted, Verdict::Answered(Reason::Published))
             }
-            Some((guarded, raw_key)) if writes.is_empty() => {
-                (&guarded.counts, guarded.begin(self, request, raw_key, wire).await)
+            Some(guarded) if writes.is_empty() => {
+                (&guarded.counts, guarded.begin(self, request, wire).await)
             }
-            Some((guarded, _)) => {
+            Some(guarded) => {
                 (&guarded.counts, Verdict::Forward(Ticket::new(self, Reason::Method, None)))
             }
             None => (&*self.unrouted, Verdict::Forward(Ticket::new(self, Reason::NoRoute, None))),
@@ -168,21 +168,21 @@ impl Gate {
 
     /// A ticket with which to forward a request that was answered stale, unless there is no need.
     pub fn refresh<'a>(&'a self, request: &'a Request<'a>) -> Option<Ticket<'a>> {
-        let (guarded, raw_key) = self.find(request)?;
-        let fill = guarded.cache.as_ref()?.refresh(&guarded.screen(request, raw_key).ok()?);
+        let guarded = self.find(request)?;
+        let fill = guarded.cache.as_ref()?.refresh(&guarded.screen(request).ok()?);
         // The filter is not asked, so the response must not be held for or against it.
         let lookup = guarded.set.as_ref().map(|_| crate::keyset::Lookup::NoFilter);
         Some(Ticket::new(
             self,
             Reason::CacheHit,
-            Some(Routed { guarded, raw_key, lookup, fill: Some(fill?) }),
+            Some(Routed { guarded, lookup, fill: Some(fill?) }),
         ))
     }
 
     /// Voids every cached response for the target's key.
     fn invalidate(&self, request: &Request) {
-        if let Some((GuardedRoute { cache: Some(cache), .. }, raw_key)) = self.find(request) {
-            cache.changes.note(&percent_encoding::percent_decode_str(raw_key).decode_utf8_lossy());
+        if let Some(GuardedRoute { cache: Some(cache), route, .. }) = self.find(request) {
+            route.key_in_target(request).inspect(|key| cache.changes.note(key));
         }
     }
 }

@@ -121,7 +121,7 @@ impl GuardedRoute {
     /// The findings go with the answers, as they hold the seeds of the answers' hashes.
     pub async fn save_all(&self) {
         let Some(files) = &self.files else { return };
-        let copy = || self.learner.read().saved_answers(self.route.body_key.is_none());
+        let copy = || self.learner.read().saved_answers(self.route.body_key().is_none());
         let has_answers = files.write("answers", copy).await;
         self.has_unsaved_findings.fetch_or(has_answers, Relaxed);
         self.save_findings().await;

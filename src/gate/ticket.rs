@@ -13,6 +13,7 @@ use crate::route::{Features, NameRules};
 pub struct Ticket<'a> {
     gate: &'a Gate,
     pub reason: Reason,
+    issued: Moment,
     pub(super) routed: Option<Routed<'a>>,
     pub(super) writes: Vec<OpenWrite<'a>>,
     pub(super) mutation: Option<Mutation<'a>>,
@@ -21,7 +22,6 @@ pub struct Ticket<'a> {
 /// A request on a route. It has a lookup or a fill only if it is plain.
 pub(super) struct Routed<'a> {
     pub guarded: &'a GuardedRoute,
-    pub raw_key: &'a str,
     pub lookup: Option<Lookup>,
     pub fill: Option<Fill<'a>>,
 }
@@ -52,7 +52,7 @@ pub enum Handling {
 
 impl<'a> Ticket<'a> {
     pub(super) fn new(gate: &'a Gate, reason: Reason, routed: Option<Routed<'a>>) -> Self {
-        Self { gate, reason, routed, writes: Vec::new(), mutation: None }
+        Self { gate, reason, issued: Moment::now(), routed, writes: Vec::new(), mutation: None }
     }
 
     fn fill(&self) -> Option<&Fill<'a>> {
@@ -106,8 +106,8 @@ impl<'a> Ticket<'a> {
     fn note_refusal(&self, request: &Request, status: u16, headers: &[Header]) {
         let features = match &self.routed {
             Some(Routed { guarded, .. }) if !guarded.absent.is_refusal(status) => return,
-            Some(Routed { guarded, raw_key, .. }) => {
-                guarded.withdraw_access(request, raw_key);
+            Some(Routed { guarded, .. }) => {
+                guarded.withdraw_access(request);
                 guarded.route.features(request)
             }
             None => Features::of(request, &NameRules::default(), |_| false),
@@ -127,7 +127,7 @@ impl<'a> Ticket<'a> {
 
     /// After [`Handling::Replace`].
     pub fn replace(mut self, request: &Request, response: Response, wire: &mut Wire) {
-        let Some(Routed { guarded, raw_key, fill: Some(mut fill), .. }) = self.routed.take() else {
+        let Some(Routed { guarded, fill: Some(mut fill), .. }) = self.routed.take() else {
             return;
         };
         match response
@@ -136,7 +136,7 @@ impl<'a> Ticket<'a> {
             .and_then(|content| fill.confirm(request, &content, wire))
         {
             Some((status, content)) => {
-                guarded.keep(fill, request, raw_key, Response { status, content: Some(content) })
+                guarded.keep(fill, request, Response { status, content: Some(content) })
             }
             None => fill.stale.iter().for_each(|stale| stale.write(request, true, wire)),
         }
@@ -147,16 +147,17 @@ impl<'a> Ticket<'a> {
         for write in self.writes {
             Box::pin(write.finish(&response)).await;
         }
-        let Some(Routed { guarded, raw_key, lookup, fill }) = self.routed else { return };
+        let Some(Routed { guarded, lookup, fill }) = self.routed else { return };
+        if lookup.is_some_and(Lookup::lacks_key) {
+            guarded.service_time.blend(Moment::now().since(self.issued));
+        }
         let mut causes = Vec::new();
         match lookup {
             Some(Lookup::Missing(proof)) => {
-                causes = Box::pin(
-                    guarded.learn_from_miss(self.gate, request, raw_key, &response, proof),
-                )
-                .await;
+                causes =
+                    Box::pin(guarded.learn_from_miss(self.gate, request, &response, proof)).await;
             }
-            Some(Lookup::Maybe) => guarded.score_filter(request, raw_key, &response),
+            Some(Lookup::Maybe) => guarded.score_filter(request, &response),
             _ => {}
         }
         let is_miss = lookup.is_some_and(Lookup::lacks_key)
@@ -164,16 +165,14 @@ impl<'a> Ticket<'a> {
                 && guarded.set.is_some()
                 && self.reason != Reason::Method;
         if is_miss {
-            let blames = guarded.blames(request, raw_key, self.reason, causes);
+            let blames = guarded.blames(request, self.reason, causes);
             guarded.counts.recent_misses().count_forward(blames.into_iter());
         }
         match fill {
             Some(fill) if lookup.is_some() && guarded.absent.is_absent_status(response.status) => {
-                guarded.keep(fill, request, raw_key, Response::status_only(response.status))
+                guarded.keep(fill, request, Response::status_only(response.status))
             }
-            Some(fill) if fill.wants(response.status) => {
-                guarded.keep(fill, request, raw_key, response)
-            }
+            Some(fill) if fill.wants(response.status) => guarded.keep(fill, request, response),
             _ => {}
         }
     }

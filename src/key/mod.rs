@@ -2,21 +2,31 @@
 
 mod changes;
 mod fold;
+mod marks;
 mod plain;
 mod readings;
 mod shape;
 mod stored;
+mod template;
 
 pub use changes::Changes;
 pub use fold::{FoldBuffer, Match};
-pub use plain::{KeyPosition, KeyTypes, PlainKey, Syntax, is_canonical_integer};
+pub use marks::Marks;
+pub use plain::{KeyPosition, KeyTypes, PlainKey, Syntax, decode, is_canonical_integer};
 pub use readings::other_readings;
 pub use shape::Shape;
 pub use stored::StoredKey;
+pub use template::KeyTemplate;
 
 /// The first segment of a key that has several, such as an owner or a scope.
 pub fn parent_of(key: &str) -> Option<&str> {
     memchr::memchr(b'/', key.as_bytes()).map(|slash| &key[..slash])
+}
+
+/// The first segment of a key that has several, and then all its segments but the last.
+pub fn parents_of(key: &str) -> impl Iterator<Item = &str> {
+    let nearest = key.rsplit_once('/').map(|(parent, _)| parent).filter(|own| own.contains('/'));
+    parent_of(key).into_iter().chain(nearest)
 }
 
 /// Never stops early, and makes one vector of a short text, so that the compiler needs no loop.

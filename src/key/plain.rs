@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
-use super::{Match, all_bytes};
+use super::{Marks, Match, all_bytes};
 
 /// Longer keys are forwarded.
 const MAX_KEY_BYTES: usize = 1024;
@@ -14,9 +14,11 @@ const MAX_KEY_BYTES: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlainKey<'a> {
     /// As it stands in the request target.
-    pub raw: &'a str,
+    pub raw: Cow<'a, str>,
     /// Percent-decoded once.
     pub text: Cow<'a, str>,
+    /// It is plain only for a set whose keys have these marks.
+    pub marks: Marks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +30,9 @@ pub enum KeyPosition {
 /// Which keys of a route are plain.
 #[derive(Clone, Debug, Default)]
 pub enum Syntax {
-    /// ASCII letters, digits, `-` and `_`.
+    /// ASCII letters, digits, `-`, `_`, and the marks that stored keys have.
     #[default]
-    Word,
+    AsStored,
     Pattern(Regex),
 }
 
@@ -43,25 +45,26 @@ impl Syntax {
     }
 
     pub fn read<'a>(&self, raw: &'a str, position: KeyPosition) -> Option<PlainKey<'a>> {
-        if raw.is_empty() || raw.len() > MAX_KEY_BYTES {
-            return None;
+        if matches!(self, Self::AsStored) && all_bytes(raw, is_word_byte) {
+            let key = PlainKey { raw: raw.into(), text: raw.into(), marks: Marks::default() };
+            return (1..=MAX_KEY_BYTES).contains(&raw.len()).then_some(key);
         }
-        let text = match self {
-            Self::Word => all_bytes(raw, is_word_byte).then_some(Cow::Borrowed(raw))?,
-            Self::Pattern(pattern) => decode(raw, position).filter(|key| pattern.is_match(key))?,
-        };
-        Some(PlainKey { raw, text })
+        self.accept(raw.into(), decode(raw, position)?)
     }
 
-    /// For a key that JSON has already decoded, beyond dispute.
-    pub fn accept<'a>(&self, raw: &'a str, text: Cow<'a, str>) -> Option<PlainKey<'a>> {
-        let is_plain = match self {
-            Self::Word => all_bytes(raw, is_word_byte),
+    /// For a key that has been decoded beyond dispute.
+    pub fn accept<'a>(&self, raw: Cow<'a, str>, text: Cow<'a, str>) -> Option<PlainKey<'a>> {
+        if !(1..=MAX_KEY_BYTES).contains(&raw.len()) {
+            return None;
+        }
+        let marks = match self {
+            Self::AsStored => Some(Marks::of(&text)).filter(|marks| !marks.contains(Marks::OTHER)),
             Self::Pattern(pattern) => {
-                pattern.is_match(&text) && text.trim() == text && !text.contains(char::is_control)
+                let is_plain = text.trim() == text && !text.contains(char::is_control);
+                (is_plain && pattern.is_match(&text)).then(Marks::default)
             }
         };
-        (is_plain && (1..=MAX_KEY_BYTES).contains(&raw.len())).then_some(PlainKey { raw, text })
+        Some(PlainKey { raw, text, marks: marks? })
     }
 }
 
@@ -70,7 +73,7 @@ fn is_word_byte(byte: u8) -> bool {
 }
 
 /// Decodes a key, unless services are known to disagree on the result.
-fn decode(raw: &str, position: KeyPosition) -> Option<Cow<'_, str>> {
+pub fn decode(raw: &str, position: KeyPosition) -> Option<Cow<'_, str>> {
     let needless_escape = memchr::memchr_iter(b'%', raw.as_bytes()).any(|start| {
         let byte =
             raw.get(start + 1..start + 3).and_then(|digits| u8::from_str_radix(digits, 16).ok());
@@ -138,11 +141,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_words_are_plain_by_default() {
-        assert!(Syntax::Word.read("Al-ice_7", KeyPosition::Path).is_some());
+    fn words_are_plain_by_default_and_some_marks_if_stored_keys_have_them() {
+        assert!(Syntax::AsStored.read("Al-ice_7", KeyPosition::Path).is_some());
+        let scoped = Syntax::AsStored.read("@corp%2fa.b", KeyPosition::Path).unwrap();
+        assert!(
+            Marks::of("@a/b.c:d").contains(scoped.marks)
+                && !Marks::of("@a/b").contains(scoped.marks)
+        );
         let long = "a".repeat(MAX_KEY_BYTES + 1);
-        for odd in ["", "%61lice", "~61lice", "a,b", "a;x=1", "a.json", "a%2F", "a/", "é", &long] {
-            assert_eq!(Syntax::Word.read(odd, KeyPosition::Path), None, "{odd}");
+        for odd in ["", "%61lice", "~61lice", "a,b", "a;x=1", "a%2F", "a/", "é", &long] {
+            assert_eq!(Syntax::AsStored.read(odd, KeyPosition::Path), None, "{odd}");
         }
     }
 

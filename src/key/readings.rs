@@ -1,14 +1,15 @@
 //! The other keys that a service is likely to read a requested key as.
 
 use super::plain::without_leading_zeros;
-use super::{FoldBuffer, Match};
+use super::{FoldBuffer, Match, all_bytes};
 
 /// A key with more possible transliterations than this is not judged.
 const MAX_DIGRAPHS: usize = 4;
 const MAX_SUFFIXES: usize = 2;
 
 /// Returns `None` if they cannot be listed, as `123-title` may be read as the id 123.
-pub fn other_readings(key: &str, matching: Match) -> Option<Vec<String>> {
+/// `matching` is that of the filter, and `probed` that of a probe, which may be tighter.
+pub fn other_readings(key: &str, matching: Match, probed: Match) -> Option<Vec<String>> {
     let digits = key.bytes().take_while(u8::is_ascii_digit).count();
     let is_hex = || key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let is_uuid = || key.len() == 36 && is_hex();
@@ -26,7 +27,24 @@ pub fn other_readings(key: &str, matching: Match) -> Option<Vec<String>> {
             add_transliterations(stem, &mut readings)?;
         }
     }
+    readings.extend(as_slug(key).filter(|_| probed != Match::Loose));
     Some(readings)
+}
+
+/// Turns `.Hello--big.world` into `Hello-big-world`. Returns `None` if the key is such a slug already.
+fn as_slug(key: &str) -> Option<String> {
+    let is_tidy =
+        all_bytes(key, |byte| byte.is_ascii_alphanumeric() | (byte == b'-') | (byte == b'_'))
+            && !(key.starts_with('-') || key.ends_with('-') || key.contains("--"));
+    if is_tidy {
+        return None;
+    }
+    let segments = key.split('/').map(|segment| {
+        let kept = segment.replace(['@', ':', '~', ','], "");
+        let words = kept.split(['-', '.', '+', ' ']).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-")
+    });
+    Some(segments.collect::<Vec<_>>().join("/")).filter(|slug| slug != key && !slug.is_empty())
 }
 
 /// Turns `ann.json` into `ann`.
@@ -76,9 +94,10 @@ mod tests {
     fn suffixes_ids_and_transliterations_are_other_readings() {
         for (key, matching, expected) in [
             ("ann", Match::Loose, Some(&[][..])),
-            ("ann.tar.gz", Match::Exact, Some(&["ann.tar", "ann"])),
+            ("ann.tar.gz", Match::Exact, Some(&["ann.tar", "ann", "ann-tar-gz"])),
             ("010", Match::Exact, Some(&["10", "8"])),
-            ("v1.2", Match::Exact, Some(&[])),
+            ("v1.2", Match::Loose, Some(&[])),
+            ("-a--b", Match::Exact, Some(&["a-b"])),
             ("1001-any-title", Match::Exact, None),
             ("12345678-e89b-12d3-a456-4266141740ae", Match::Loose, Some(&[])),
             ("mueller", Match::CaseInsensitive, Some(&[])),
@@ -90,7 +109,7 @@ mod tests {
             ("Müller", Match::Loose, Some(&["mueller"])),
         ] {
             let expected = expected.map(|keys| keys.iter().map(|key| key.to_string()).collect());
-            assert_eq!(other_readings(key, matching), expected, "{key}");
+            assert_eq!(other_readings(key, matching, matching), expected, "{key}");
         }
     }
 }

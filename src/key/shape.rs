@@ -91,7 +91,7 @@ mod tests {
     use super::*;
 
     fn shape(key: &str) -> Shape {
-        Shape::of(&PlainKey { raw: key, text: key.into() })
+        Shape::of(&PlainKey { raw: key.into(), text: key.into(), marks: Default::default() })
     }
 
     #[test]

@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 
 use super::KeyFilter;
 use crate::filter::{Filter, Kind, Layout, OutOfMemory, Seeds};
-use crate::key::Match;
+use crate::key::{Marks, Match};
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAGIC: &[u8; 8] = b"BLOOMGAT";
@@ -54,7 +54,8 @@ impl KeyFilter {
         bytes.put_u8(KINDS.iter().take_while(|kind| **kind != layout.kind).count() as u8);
         bytes.put_u8(MATCHES.iter().take_while(|matching| **matching != self.matching).count() as u8);
         bytes.put_u8(layout.hashes() as u8);
-        bytes.put_u8(flags.iter().map(|(is_set, flag)| u8::from(*is_set) * flag).sum());
+        let flags: u8 = flags.iter().map(|(is_set, flag)| u8::from(*is_set) * flag).sum();
+        bytes.put_u8(flags | self.marks().0 & Marks::FOLLOWED.0);
         let counts = [layout.capacity, self.filter.keys(), layout.size_bytes(), note.len() as u64];
         counts
             .into_iter()
@@ -145,7 +146,14 @@ impl KeyFilter {
         let (has_numbers, has_text) =
             ((flags & HAS_NUMBERS != 0).into(), (flags & HAS_TEXT != 0).into());
         Ok((
-            Self { filter, matching: *matching, has_numbers, has_text, parents: None.into() },
+            Self {
+                filter,
+                matching: *matching,
+                has_numbers,
+                has_text,
+                marks: (flags & Marks::FOLLOWED.0).into(),
+                parents: None.into(),
+            },
             note_bytes,
         ))
     }

@@ -19,10 +19,10 @@
 mod file;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use crate::filter::{Filter, KeyHash, Kind, Layout};
-use crate::key::{FoldBuffer, KeyTypes, Match, StoredKey, parent_of};
+use crate::key::{FoldBuffer, KeyTypes, Marks, Match, StoredKey, parents_of};
 pub use file::{FORMAT_VERSION, FileError};
 
 /// Any number of threads may read it, also while it is written. Writers take turns.
@@ -31,6 +31,7 @@ pub struct KeyFilter {
     pub matching: Match,
     has_numbers: AtomicBool,
     has_text: AtomicBool,
+    marks: AtomicU8,
     /// The parents of its keys, made when the first key has one. A file does not hold them.
     parents: OnceLock<Option<Filter>>,
 }
@@ -42,6 +43,7 @@ impl KeyFilter {
             matching,
             has_numbers: false.into(),
             has_text: false.into(),
+            marks: 0.into(),
             parents: OnceLock::new(),
         }
     }
@@ -52,7 +54,7 @@ impl KeyFilter {
 
     /// For a key from a request, which says nothing about the type of the stored ones.
     pub fn insert_untyped(&self, key: &str) {
-        parent_of(key).inspect(|parent| self.add_parent(parent));
+        self.note_marks(key);
         self.filter.writer().insert(&[self.hash(key)]);
     }
 
@@ -67,10 +69,22 @@ impl KeyFilter {
         if !seen.load(Relaxed) {
             seen.store(true, Relaxed);
         }
-        if let Some(parent) = parent_of(key.text()) {
-            self.add_parent(parent);
-        }
+        self.note_marks(key.text());
         self.hash(key.text())
+    }
+
+    fn note_marks(&self, key: &str) {
+        let marks = Marks::of(key);
+        if !self.marks().contains(marks) {
+            self.marks.fetch_or(marks.0, Relaxed);
+        }
+        if marks.contains(Marks::SLASH) {
+            parents_of(key).for_each(|parent| self.add_parent(parent));
+        }
+    }
+
+    pub fn marks(&self) -> Marks {
+        Marks(self.marks.load(Relaxed))
     }
 
     fn add_parent(&self, parent: &str) {
@@ -83,7 +97,7 @@ impl KeyFilter {
         }
     }
 
-    /// False means that no key with this first segment was inserted.
+    /// False means that no key with this parent was inserted.
     pub fn may_have_parent(&self, parent: &str) -> bool {
         let has = |parents: &Filter| parents.may_contain(self.hash(parent));
         self.parents.get().is_some_and(|parents| parents.as_ref().is_none_or(has))

@@ -17,8 +17,8 @@ use crate::clock::Moment;
 use crate::key::Match;
 use crate::source::{BuildOrder, Built, Change, Cursor, Error, PANICKED, Progress, without_panic};
 
-/// Without requests, the source is still asked this often.
-const IDLE_POLL: Duration = Duration::from_secs(1);
+/// A miss may always wait this much longer than the service would take.
+pub(super) const GRACE: Duration = Duration::from_millis(10);
 /// When misses come in groups, a barrier waits this long for this many of them.
 const GATHER_TIME: Duration = Duration::from_millis(1);
 const GATHER_WAITERS: usize = 24;
@@ -61,6 +61,10 @@ pub(super) struct Follower {
     rebuild_requested: bool,
     scanning_since: Option<Moment>,
     polled_at: Moment,
+    /// Without requests, the source is still asked this often.
+    poll_every: Duration,
+    /// How long the latest barriers took.
+    durations: [Duration; 3],
     last_batch: usize,
     is_first_scan: bool,
 }
@@ -79,6 +83,8 @@ impl Follower {
             rebuild_requested: false,
             scanning_since: None,
             polled_at: Moment::NEVER,
+            poll_every: Duration::from_secs(1),
+            durations: [Duration::ZERO; 3],
             last_batch: 0,
             is_first_scan: true,
         }
@@ -133,10 +139,19 @@ impl Follower {
     /// A lone client never waits for company.
     fn next_barrier(&self) -> Moment {
         match self.waiters.iter().map(|waiters| waiters.keys.len()).sum() {
-            0 => self.polled_at + IDLE_POLL,
+            // Misses no longer wait for a slow source, so only these barriers show its recovery.
+            0 if self.usual_duration() > GRACE => {
+                self.polled_at + self.poll_every.min(self.usual_duration().saturating_mul(2))
+            }
+            0 => self.polled_at + self.poll_every,
             1..GATHER_WAITERS if self.last_batch > 1 => self.polled_at + GATHER_TIME,
             _ => Moment::NEVER,
         }
+    }
+
+    /// One or two slow barriers do not make a source slow.
+    fn usual_duration(&self) -> Duration {
+        self.durations.into_iter().min().unwrap_or_default()
     }
 
     fn next_scan(&self) -> Option<Moment> {
@@ -177,6 +192,7 @@ impl Follower {
         let (generation, cursor) =
             Generation::succeeding(old.as_deref(), built, &self.shared.settings);
         self.shared.current.store(Some(Arc::new(generation)));
+        self.poll_every = cursor.poll_every();
         self.cursor = Some(cursor);
     }
 
@@ -193,6 +209,10 @@ impl Follower {
         let progress =
             generation.as_ref().and_then(|generation| self.catch_up(generation, &keys, started));
         self.shared.busy_since.set(Moment::NEVER);
+        if progress.is_some() {
+            self.durations = [Moment::now().since(started), self.durations[0], self.durations[1]];
+            self.shared.usual_barrier.set(self.usual_duration());
+        }
         let Some(generation) = generation else { return };
         let answer = |key: &String| {
             // Databases fold the case of ASCII as we do, but not of all other letters.
@@ -217,12 +237,12 @@ impl Follower {
         let cursor = self.cursor.as_mut()?;
         let (keys, mut removed) = (&generation.keys, Vec::new());
         let mut apply = |change: Change| {
-            generation.changed_at.advance(Moment::now());
             match change {
-                Change::Found(key) if keys.may_contain(key.text()) => {}
+                Change::Found(key) if keys.filter.may_contain(keys.admit(key)) => return,
                 Change::Added(key) | Change::Found(key) => keys.insert(key),
                 Change::Removed(key) => removed.push(keys.admit(key)),
             }
+            generation.changed_at.advance(Moment::now());
             if let Change::Added(key) | Change::Removed(key) = change {
                 self.shared.changes.note(key.text());
             }

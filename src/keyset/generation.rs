@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Lookup, Proof, Settings};
 use crate::clock::{AtomicMoment, Moment};
-use crate::key::Match;
+use crate::key::{Marks, Match};
 use crate::keyfilter::KeyFilter;
 use crate::source::{Built, ChangeCheck, Cursor, Presence, Supplement};
 
@@ -20,7 +20,7 @@ pub(super) struct Generation {
     pub scanned_on: SystemTime,
     origin: u64,
     /// The set's own `match`. A collation can make that of its filter looser.
-    matching: Match,
+    pub matching: Match,
     supplement: Option<Box<dyn Supplement>>,
     /// Every key committed before this moment is in the filter.
     pub current_at: AtomicMoment,
@@ -30,8 +30,11 @@ pub(super) struct Generation {
     change_check: Option<Arc<dyn ChangeCheck>>,
     /// No barrier can succeed until a new scan.
     pub lost: AtomicBool,
+    pub may_be_probed: bool,
     /// The source has changed in ways that only probes have seen.
     pub is_probed: AtomicBool,
+    /// A probe cannot tell whether a new parent holds keys.
+    hides_parents: bool,
     /// The follower has been told that this loss costs forwards.
     pub missed: AtomicBool,
 }
@@ -70,7 +73,9 @@ impl Generation {
             changed_at,
             change_check: scan.cursor.change_check(),
             lost: false.into(),
+            may_be_probed: scan.may_be_probed,
             is_probed: false.into(),
+            hides_parents: scan.hides_parents,
             missed: false.into(),
         };
         (generation, scan.cursor)
@@ -95,8 +100,12 @@ impl Generation {
         [&self.keys].into_iter().chain(self.retained.iter().flat_map(|old| &old.keys))
     }
 
+    pub fn has_marks(&self, marks: Marks) -> bool {
+        self.keys.marks().contains(marks)
+    }
+
     pub fn may_have_parent(&self, parent: &str) -> bool {
-        self.is_probed.load(Relaxed)
+        self.hides_parents && self.is_probed.load(Relaxed)
             || self.filters().any(|keys| keys.may_have_parent(parent))
             || self.supplement.as_ref().is_some_and(|more| more.may_have_parent(parent))
     }
@@ -113,11 +122,9 @@ impl Generation {
             Presence::Ambiguous => Lookup::Ambiguous,
             Presence::Maybe => Lookup::Maybe,
             Presence::OpenWrite => Lookup::OpenWrite,
-            Presence::No if is_current && self.defect().is_none() => Lookup::Missing(Proof {
-                subject: Default::default(),
-                scanned_at: self.scanned_at,
-                matching: self.keys.matching,
-            }),
+            Presence::No if is_current && self.defect().is_none() => {
+                Lookup::Missing(Proof { subject: Default::default(), scanned_at: self.scanned_at })
+            }
             Presence::No => Lookup::Stale,
         }
     }

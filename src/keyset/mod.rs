@@ -19,14 +19,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::clock::{AtomicMoment, Moment};
-use crate::key::{Changes, Match, other_readings};
+use crate::clock::{AtomicDuration, AtomicMoment, Moment};
+use crate::key::{Changes, Marks, other_readings, parent_of};
 use crate::source::{Presence, Sizing, Source};
 use crate::sync::ArcSwapOption;
-use follower::{Follower, Message, Waiters};
+use follower::{Follower, GRACE, Message, Waiters};
 use generation::Generation;
 use group::{Groups, Lead};
 pub use publish::Publication;
@@ -73,6 +74,8 @@ pub enum Lookup {
     Maybe,
     /// The filter lacks the key, but may be behind the source.
     Stale,
+    /// The filter lacks the key, and the service would answer sooner than the source.
+    SlowSource,
     /// The filter lacks the key, but a write through the proxy may create it.
     OpenWrite,
     Missing(Proof),
@@ -81,7 +84,7 @@ pub enum Lookup {
 impl Lookup {
     /// Whether the filter lacks the key, be it current or not.
     pub fn lacks_key(self) -> bool {
-        matches!(self, Self::Missing(_) | Self::Stale | Self::OpenWrite)
+        matches!(self, Self::Missing(_) | Self::Stale | Self::SlowSource | Self::OpenWrite)
     }
 }
 
@@ -91,7 +94,6 @@ pub struct Proof {
     /// A hash of the key, and the request's arrival.
     subject: (u64, Moment),
     scanned_at: Moment,
-    matching: Match,
 }
 
 impl Proof {
@@ -110,11 +112,25 @@ impl Proof {
 
     #[cfg(test)]
     pub(crate) fn assumed(key: &str, arrived: Moment) -> Self {
-        Self {
-            subject: Self::subject(key, arrived),
-            scanned_at: Moment::NEVER,
-            matching: Match::Exact,
-        }
+        Self { subject: Self::subject(key, arrived), scanned_at: Moment::NEVER }
+    }
+}
+
+/// What a request asks for.
+#[derive(Clone, Copy)]
+pub struct Sought<'a> {
+    pub key: &'a str,
+    /// A miss means nothing unless stored keys have these marks too.
+    pub marks: Marks,
+    /// Other keys under which the route's service may find it.
+    pub aliases: &'a [String],
+    /// How long the service would take to answer.
+    pub service_time: Duration,
+}
+
+impl<'a> From<&'a str> for Sought<'a> {
+    fn from(key: &'a str) -> Self {
+        Self { key, marks: Marks::default(), aliases: &[], service_time: BARRIER_TIMEOUT }
     }
 }
 
@@ -131,6 +147,7 @@ struct Shared {
     current: ArcSwapOption<Generation>,
     /// When the follower's running call to the source began, or `NEVER`.
     busy_since: AtomicMoment,
+    usual_barrier: AtomicDuration,
     health: Mutex<Health>,
     tally: Tally,
     changes: Arc<Changes>,
@@ -161,6 +178,7 @@ impl KeySet {
             source,
             current: ArcSwapOption::empty(),
             busy_since: AtomicMoment::default(),
+            usual_barrier: AtomicDuration::default(),
             health: Mutex::default(),
             tally: Tally::default(),
             changes: Arc::default(),
@@ -175,10 +193,10 @@ impl KeySet {
     }
 
     /// Looks a key up for a request that arrived at the given moment. Only a miss ever waits.
-    pub async fn lookup(&self, key: &str, arrived: Moment) -> Lookup {
-        match self.lookup_as_of(key, arrived - self.shared.settings.max_staleness).await {
+    pub async fn lookup(&self, sought: Sought<'_>, arrived: Moment) -> Lookup {
+        match self.lookup_as_of(sought, arrived - self.shared.settings.max_staleness).await {
             Lookup::Missing(proof) => {
-                Lookup::Missing(Proof { subject: Proof::subject(key, arrived), ..proof })
+                Lookup::Missing(Proof { subject: Proof::subject(sought.key, arrived), ..proof })
             }
             doubt => doubt,
         }
@@ -186,19 +204,49 @@ impl KeySet {
 
     /// Says `Missing` only if the source lacked every likely reading of the key after `moment`.
     /// Its proof is about no request, so nothing can be denied with it.
-    pub async fn lookup_as_of(&self, key: &str, moment: Moment) -> Lookup {
-        let lookup = self.barrier(key, moment).await;
-        let Lookup::Missing(proof) = lookup else { return lookup };
-        let Some(readings) = other_readings(key, proof.matching) else { return Lookup::Ambiguous };
-        for reading in readings {
-            match Box::pin(self.barrier(&reading, moment)).await {
-                Lookup::Missing(_) => {}
-                // This is no false positive if the service then reads the key as it was sent.
-                Lookup::Maybe => return Lookup::Ambiguous,
-                doubt => return doubt,
-            }
+    pub async fn lookup_as_of(&self, sought: Sought<'_>, moment: Moment) -> Lookup {
+        let Some((readings, parent)) = self.other_keys(sought) else {
+            return self
+                .settle(sought.key, |_| true)
+                .filter(|own| !own.lacks_key())
+                .unwrap_or(Lookup::Ambiguous);
+        };
+        if readings.is_empty() && parent.is_none() {
+            return self.barrier(sought.key, moment, sought.service_time).await;
         }
-        lookup
+        if let Some(known) = self.settle(sought.key, |_| true).filter(|own| !own.lacks_key()) {
+            return known;
+        }
+        // Asked together, they share one barrier. The parent is asked only so that a probe finds it.
+        let keys =
+            [sought.key].into_iter().chain(readings.iter().chain(&parent).map(String::as_str));
+        let lookups =
+            join_all(keys.map(|key| self.barrier(key, moment, sought.service_time))).await;
+        let doubt =
+            lookups[1..=readings.len()].iter().find(|own| !matches!(own, Lookup::Missing(_)));
+        match (lookups[0], doubt) {
+            // This is no false positive if the service then reads the key as it was sent.
+            (Lookup::Missing(_), Some(Lookup::Maybe)) => Lookup::Ambiguous,
+            (Lookup::Missing(_), Some(doubt)) => *doubt,
+            (lookup, _) => lookup,
+        }
+    }
+
+    /// Returns the key's other readings, and its parent if only a probe would know of that.
+    /// Returns `None` if the key cannot be judged.
+    fn other_keys(&self, sought: Sought) -> Option<(Vec<String>, Option<String>)> {
+        let current = self.shared.current.load();
+        let generation = current.as_deref().filter(|own| own.has_marks(sought.marks))?;
+        let matching = generation.keys.matching;
+        let readings_of = |key| other_readings(key, matching, generation.matching);
+        let mut readings = readings_of(sought.key)?;
+        for alias in sought.aliases {
+            readings.push(alias.clone());
+            readings.extend(readings_of(alias)?);
+        }
+        let parent = parent_of(sought.key)
+            .filter(|parent| generation.may_be_probed && !generation.may_have_parent(parent));
+        Some((readings, parent.map(|parent| format!("{parent}/"))))
     }
 
     /// False means that the set has no key with this first segment.
@@ -206,10 +254,11 @@ impl KeySet {
         self.shared.current.load().as_ref().is_none_or(|current| current.may_have_parent(parent))
     }
 
-    async fn barrier(&self, key: &str, moment: Moment) -> Lookup {
+    async fn barrier(&self, key: &str, moment: Moment, service_time: Duration) -> Lookup {
         let settled = self.settle(key, |generation| generation.is_current_after(moment));
         match settled.or_else(|| self.settle(key, Generation::is_source_unchanged)) {
             Some(lookup) => lookup,
+            None if self.shared.usual_barrier.get() > service_time + GRACE => Lookup::SlowSource,
             None => self.ask_follower(key).await,
         }
     }

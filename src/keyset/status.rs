@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::counter::{Counter, Histogram};
 use crate::filter::Kind;
 use crate::key::Match;
-use crate::source::{Built, Tracking};
+use crate::source::{Built, Method, Tracking};
 
 /// How the filter's answers compared with the service's, for plain requests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,7 +40,10 @@ impl Health {
         let (keys, tracking) = (built.keys.filter.keys(), built.scan.cursor.tracking());
         if self.scan_error.take().is_some() || self.tracking.as_ref() != Some(&tracking) {
             let what = if built.is_resumed { "filter loaded" } else { "filter built" };
-            info!(set, keys, ?took, following = ?tracking.method, advice = tracking.advice, "{what}");
+            info!(set, keys, ?took, following = ?tracking.method, "{what}");
+            if let (Method::Rescan, Some(fix)) = (tracking.method, &tracking.advice) {
+                warn!(set, fix, "while the database is written to, misses will be forwarded");
+            }
             if let Some(fault) = &tracking.change_log_fault {
                 warn!(set, fault, "the change log cannot be used");
             }
@@ -98,6 +101,8 @@ pub struct SetStatus {
     pub health: Health,
     #[serde(flatten)]
     pub tally: Tally,
+    /// How long it takes to ask the source whether it has changed.
+    pub barrier_seconds: f64,
     pub target_false_positive_ratio: f64,
     pub filter: Option<FilterStatus>,
 }
@@ -152,6 +157,7 @@ impl SetStatus {
             },
             health,
             tally: shared.tally.clone(),
+            barrier_seconds: shared.usual_barrier.get().as_secs_f64(),
             target_false_positive_ratio: settings.sizing.false_positive_rate,
             filter,
         }

@@ -34,7 +34,7 @@ impl BodyKey {
                 } else {
                     raw.into()
                 };
-                syntax.accept(raw, text)
+                syntax.accept(raw.into(), text)
             }
             Self::Form(name) if has_type("application/x-www-form-urlencoded") => syntax.read(
                 body.strip_prefix(name)?.strip_prefix('=').filter(|value| !value.contains('&'))?,

@@ -11,6 +11,8 @@ use crate::message::{Header, Request, list_items};
 /// A request with more features is forwarded.
 const MAX_FEATURES: usize = 200;
 const METHOD: Meaning = Meaning { role: Role::Negotiation, id: 1, topic: Topic::Other };
+const NAMED_PART: Meaning = Meaning { role: Role::Negotiation, id: 3, topic: Topic::Site };
+const OTHER_PART: Meaning = Meaning { role: Role::Inert, id: 4, topic: Topic::Other };
 const ADDRESS: Meaning = Meaning { role: Role::Inert, id: 2, topic: Topic::Address };
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +134,13 @@ impl<'a> Features<'a> {
             features.push(Kind::Param, meaning, name.as_bytes(), Value::Sent(value.as_bytes()));
         }
         features
+    }
+
+    /// Adds a part of the target that is outside the key. One that `is_named` may have its own
+    /// permissions, as a repository does.
+    pub(super) fn add_part_of_path(&mut self, value: &'a str, is_named: bool) {
+        let meaning = if is_named { NAMED_PART } else { OTHER_PART };
+        self.push(Kind::Header, meaning, b"(path)", Value::Sent(value.as_bytes()));
     }
 
     fn add_header(&mut self, header: &Header<'a>, request: &Request, rules: &NameRules) {

@@ -1,10 +1,13 @@
 //! Routes: which requests are lookups, of which key, and whether they are plain.
 
 mod body;
+mod exceptions;
 mod features;
+mod glob;
 mod names;
 mod pattern;
 mod router;
+mod target_key;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -13,17 +16,20 @@ mod writes;
 use std::sync::LazyLock;
 
 use arc_swap::ArcSwap;
-use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::key::{FoldBuffer, Match, PlainKey, Syntax};
+use crate::key::{PlainKey, Syntax};
 use crate::message::{Content, Request, list_items};
 pub use body::BodyKey;
+pub use exceptions::Exceptions;
 pub use features::{Feature, Features};
-pub use names::{Kind, NameRules, Role, Subject, Topic};
+pub use names::{Kind, NameRules, Role, Subject, Topic, kind_of_file};
 pub use pattern::Pattern;
+use pattern::Slot;
 pub use router::Router;
+use target_key::Keys;
+pub use target_key::TargetKey;
 pub use words::is_made_of_words;
 pub use writes::{Effect, Expectation, Place, WriteRule, WriteRules};
 
@@ -45,8 +51,7 @@ pub struct Route {
     pub name: String,
     pub host: Option<String>,
     pub pattern: Pattern,
-    /// Present if lookups are made by POST.
-    pub body_key: Option<BodyKey>,
+    pub key: RouteKey,
     pub mode: Mode,
     pub syntax: Syntax,
     pub except: Exceptions,
@@ -54,26 +59,11 @@ pub struct Route {
     pub names: ArcSwap<NameRules>,
 }
 
-/// Keys that are always forwarded, in any spelling.
 #[derive(Debug)]
-pub struct Exceptions {
-    folded: HashSet<Box<[u8]>>,
-    longest: usize,
-}
-
-impl Exceptions {
-    pub fn new(keys: &[String]) -> Self {
-        let folded: HashSet<Box<[u8]>> =
-            keys.iter().map(|key| Match::Loose.fold(key, &mut FoldBuffer::new()).into()).collect();
-        Self { longest: folded.iter().map(|key| key.len()).max().unwrap_or(0), folded }
-    }
-
-    fn contains(&self, key: &str) -> bool {
-        // Folding keeps every ASCII letter and digit, so a long key need not be folded.
-        let is_longer = key.len() > self.longest
-            && key.bytes().filter(u8::is_ascii_alphanumeric).nth(self.longest).is_some();
-        !is_longer && self.folded.contains(Match::Loose.fold(key, &mut FoldBuffer::new()))
-    }
+pub enum RouteKey {
+    Target(TargetKey),
+    /// Lookups are made by POST.
+    Body(BodyKey),
 }
 
 /// Why a request is not plain.
@@ -90,6 +80,10 @@ pub enum Oddity<'a> {
 pub struct PlainRequest<'a> {
     pub request: &'a Request<'a>,
     pub key: PlainKey<'a>,
+    /// Other keys under which the service may find it.
+    pub aliases: Vec<String>,
+    /// The length of the key without its last placeholder, if it has several.
+    pub parent_length: Option<usize>,
     pub features: Features<'a>,
 }
 
@@ -120,6 +114,16 @@ impl PlainRequest<'_> {
 }
 
 impl Route {
+    pub fn body_key(&self) -> Option<&BodyKey> {
+        if let RouteKey::Body(place) = &self.key { Some(place) } else { None }
+    }
+
+    /// The key that the request's target may mean, however it is spelled.
+    pub fn key_in_target(&self, request: &Request) -> Option<String> {
+        let RouteKey::Target(key) = &self.key else { return None };
+        Some(key.text(&self.pattern, request, &self.pattern.values(request)?))
+    }
+
     /// Whether this is a POST with nothing but a key. Any other to the same path may be a write.
     pub fn is_only_a_lookup(&self, request: &Request) -> bool {
         static ANY_KEY: LazyLock<Syntax> =
@@ -128,7 +132,7 @@ impl Route {
             place.read(request, &self.syntax).or_else(|| place.read(request, &ANY_KEY)).is_some()
         };
         request.method == "POST"
-            && self.body_key.as_ref().is_some_and(has_only_key)
+            && self.body_key().is_some_and(has_only_key)
             && self.features(request).iter().all(|feature| {
                 feature.kind != Kind::Param || matches!(feature.role, Role::Inert | Role::Ignored)
             })
@@ -138,25 +142,32 @@ impl Route {
         Features::of(request, &self.names.load(), |name| self.pattern.has_param(name))
     }
 
-    /// Checks that the request is plain. `raw_key` is what the router found in it.
-    pub fn screen<'a>(
-        &self,
-        request: &'a Request<'a>,
-        raw_key: &'a str,
-    ) -> Result<PlainRequest<'a>, Oddity<'a>> {
-        let key = match (&self.body_key, request.method) {
-            (None, "GET" | "HEAD") => self.syntax.read(raw_key, self.pattern.position()),
-            (Some(place), "POST") => place.read(request, &self.syntax),
+    /// Checks that the request is plain.
+    pub fn screen<'a>(&self, request: &'a Request<'a>) -> Result<PlainRequest<'a>, Oddity<'a>> {
+        let sent = self.pattern.values(request).ok_or(Oddity::Key)?;
+        let keys = match (&self.key, request.method) {
+            (RouteKey::Target(key), "GET" | "HEAD") => {
+                key.read(&self.pattern, &self.syntax, request, &sent)
+            }
+            (RouteKey::Body(place), "POST") => {
+                let key = place.read(request, &self.syntax);
+                key.map(|key| Keys { key, aliases: Vec::new(), parent_length: None })
+            }
             _ => return Err(Oddity::Method),
         };
-        let key = key.ok_or(Oddity::Key)?;
+        let Keys { key, aliases, parent_length } = keys.ok_or(Oddity::Key)?;
         if self.except.contains(&key.text) {
             return Err(Oddity::Excepted);
         }
-        let features = self.features(request);
+        let mut features = self.features(request);
+        for (slot, value) in self.pattern.slots().iter().zip(sent) {
+            if !matches!(&self.key, RouteKey::Target(key) if key.holds(slot)) {
+                features.add_part_of_path(value, *slot != Slot::Path(None));
+            }
+        }
         match features.iter().find(|feature| feature.role == Role::Rewriting) {
             Some(feature) => Err(Oddity::Feature(*feature)),
-            None => Ok(PlainRequest { request, key, features }),
+            None => Ok(PlainRequest { request, key, aliases, parent_length, features }),
         }
     }
 

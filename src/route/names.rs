@@ -233,6 +233,19 @@ impl NameRules {
     }
 }
 
+/// Tells apart the keys for which a web server may have a rule: hidden files, and known extensions.
+pub fn kind_of_file(key: &str) -> u64 {
+    static FORMATS: LazyLock<HashMap<ShortName, u64>> = LazyLock::new(|| {
+        let id = |format: &str| id_of(Kind::Param, format.as_bytes());
+        listed("[formats]")
+            .filter_map(|format| Some((ShortName::of(format.as_bytes())?, id(format))))
+            .collect()
+    });
+    let Some(dot) = memchr::memrchr(b'.', key.as_bytes()) else { return 0 };
+    let format = ShortName::of(&key.as_bytes()[dot + 1..]).and_then(|format| FORMATS.get(&format));
+    format.unwrap_or(&0) ^ u64::from(key.starts_with('.') || key.contains("/."))
+}
+
 /// What a header of the service's response is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {

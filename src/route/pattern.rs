@@ -1,66 +1,128 @@
-//! Route patterns: `/users/{key}`, `/{key}.narinfo`, `/maven/{*key}`, `/free?name={key}`.
+//! Route patterns: `/users/{key}`, `/repos/{owner}/{repo}/**`, `/free?name={key}`.
 
 use std::fmt;
 use std::str::FromStr;
 
+use regex::Regex;
+use smallvec::{SmallVec, smallvec};
+
+use super::glob::{Glob, Piece};
 use crate::key::KeyPosition;
 use crate::message::{Request, split_params};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What each slot of a pattern holds in one request, as it was sent.
+pub type Values<'a> = SmallVec<[&'a str; 4]>;
+
+#[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    /// The path up to the key, or all of it if the key is in the query.
+    path: Glob,
+    /// What every matching path starts with.
     prefix: String,
-    key: KeyPlace,
+    rest: Rest,
+    /// The path's wildcards, then an optional last slash, and then the placeholders in the query.
+    slots: Vec<Slot>,
     /// Parameters that must have exactly these values.
     literals: Vec<(String, Option<String>)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum KeyPlace {
-    Path { suffix: String, spans_segments: bool },
-    Param(String),
-    Body,
+/// How the path goes on after its prefix. The first two forms spare most routes a search.
+#[derive(Clone, Debug)]
+enum Rest {
+    Nothing,
+    Placeholder { suffix: String, spans_segments: bool },
+    Other(Regex),
 }
 
-impl Pattern {
-    /// The raw key, if the request has this pattern's form.
-    pub fn find_key<'a>(&self, request: &Request<'a>) -> Option<&'a str> {
-        let rest = request.path_and_query().0.strip_prefix(&self.prefix)?;
-        let has_literals = self.literals.iter().all(|(name, value)| {
-            request.params().any(|param| param == (name.as_str(), value.as_deref()))
-        });
-        let key = match &self.key {
-            KeyPlace::Path { suffix, spans_segments } => rest
-                .strip_suffix(suffix)
-                .filter(|key| !key.is_empty() && (*spans_segments || !key.contains('/'))),
-            KeyPlace::Param(name) if rest.is_empty() => {
-                request.params().find(|param| param.0 == name)?.1
-            }
-            KeyPlace::Body if rest.is_empty() => Some(""),
-            KeyPlace::Param(_) | KeyPlace::Body => None,
-        };
-        key.filter(|_| has_literals)
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub enum Slot {
+    Path(Option<String>),
+    LastSlash,
+    Param { param: String, name: String },
+}
 
-    pub fn has_key(&self) -> bool {
-        self.key != KeyPlace::Body
-    }
-
-    /// The target of a lookup, given the key as it is to be sent.
-    pub fn target_for(&self, raw_key: &str) -> String {
-        self.text.replace("{*key}", "{key}").replace("{key}", raw_key)
-    }
-
-    pub fn position(&self) -> KeyPosition {
-        match self.key {
-            KeyPlace::Path { .. } => KeyPosition::Path,
-            KeyPlace::Param(_) | KeyPlace::Body => KeyPosition::Query,
+impl Slot {
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Path(name) => name.as_deref(),
+            Self::LastSlash => None,
+            Self::Param { name, .. } => Some(name),
         }
     }
 
+    pub fn position(&self) -> KeyPosition {
+        if let Self::Param { .. } = self { KeyPosition::Query } else { KeyPosition::Path }
+    }
+}
+
+impl Pattern {
+    /// Returns `None` unless the request has this pattern's form.
+    pub fn values<'a>(&self, request: &Request<'a>) -> Option<Values<'a>> {
+        let path = request.path_and_query().0;
+        let rest = path.strip_prefix(&self.prefix)?;
+        let mut values: Values = match &self.rest {
+            Rest::Nothing => rest.is_empty().then(Values::new)?,
+            Rest::Placeholder { suffix, spans_segments } => {
+                let value = rest.strip_suffix(suffix)?;
+                (!value.is_empty() && (*spans_segments || !value.contains('/')))
+                    .then(|| smallvec![value])?
+            }
+            Rest::Other(regex) => {
+                let groups = regex.captures(path)?;
+                groups.iter().skip(1).map(|group| group.map_or("", |own| own.as_str())).collect()
+            }
+        };
+        for slot in &self.slots[values.len()..] {
+            let Slot::Param { param, .. } = slot else { return None };
+            values.push(request.params().find(|own| own.0 == param)?.1?);
+        }
+        let is_sent = |(name, value): &(String, Option<String>)| {
+            request.params().any(|param| param == (name.as_str(), value.as_deref()))
+        };
+        self.literals.iter().all(is_sent).then_some(values)
+    }
+
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.slots.iter().filter_map(Slot::name)
+    }
+
+    /// The same pattern, with or without a slash at the end of its path.
+    pub fn with_optional_slash(&self) -> Result<Self, String> {
+        let mut pattern = self.clone();
+        let expression = self.path.expression(true);
+        let expression = format!("^{}(/?)$", expression.strip_suffix('/').unwrap_or(&expression));
+        pattern.rest = Rest::Other(Regex::new(&expression).map_err(|error| error.to_string())?);
+        pattern.slots.insert(self.path.names().count(), Slot::LastSlash);
+        if self.path.names().count() == 0 && self.prefix.len() > 1 {
+            pattern.prefix = self.prefix.trim_end_matches('/').into();
+        }
+        Ok(pattern)
+    }
+
+    /// The target of a lookup, given what each placeholder is to hold.
+    pub fn target_for(&self, mut value: impl FnMut(&str) -> String) -> String {
+        let mut target = String::new();
+        for piece in Glob::parse(&self.text).into_iter().flat_map(|glob| glob.0) {
+            match piece {
+                Piece::Text(text) if target.ends_with('/') => {
+                    target += text.trim_start_matches('/')
+                }
+                Piece::Text(text) => target += &text,
+                Piece::Wildcard { name: Some(name), .. } => target += &value(&name),
+                Piece::Wildcard { spans_segments: false, .. } => target += "x",
+                Piece::Wildcard { .. } => {}
+            }
+        }
+        let has_open_end = self.text.ends_with("/**") && target.len() > 1;
+        if has_open_end { target.trim_end_matches('/').into() } else { target }
+    }
+
     pub fn has_param(&self, name: &str) -> bool {
-        matches!(&self.key, KeyPlace::Param(own) if own == name)
+        self.slots.iter().any(|slot| matches!(slot, Slot::Param { param, .. } if param == name))
             || self.literals.iter().any(|literal| literal.0 == name)
     }
 
@@ -70,12 +132,15 @@ impl Pattern {
     }
 
     /// Of two patterns that match, the one with the higher value wins.
-    pub(super) fn specificity(&self) -> (usize, usize, usize, bool) {
-        let (suffix, spans) = match &self.key {
-            KeyPlace::Path { suffix, spans_segments } => (suffix.len(), *spans_segments),
-            KeyPlace::Param(_) | KeyPlace::Body => (0, false),
-        };
-        (self.prefix.len(), suffix, self.literals.len(), !spans)
+    pub(super) fn specificity(&self) -> (usize, usize, usize, isize) {
+        let (mut text, mut spanning) = (0, 0);
+        for piece in &self.path.0 {
+            match piece {
+                Piece::Text(own) => text += own.len(),
+                Piece::Wildcard { spans_segments, .. } => spanning += isize::from(*spans_segments),
+            }
+        }
+        (self.prefix.len(), text, self.literals.len(), -spanning)
     }
 }
 
@@ -90,27 +155,58 @@ impl FromStr for Pattern {
         if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
             return Err(invalid("must be written as it is sent, with other characters %-encoded"));
         }
-        let braces = text.matches(['{', '}']).count();
-        if braces != 0 && braces != 2 {
-            return Err(invalid("must contain {key} or {*key} once, and no other placeholder"));
-        }
         let (path, query) = text.split_once('?').map_or((text, None), |(p, q)| (p, Some(q)));
-        if path.replace("{*key}", "").contains('*') {
-            return Err(invalid("has a *, which would only match itself; write the path out"));
+        let (path, mut literals) = (Glob::parse(path)?, Vec::new());
+        let mut slots: Vec<_> = path.names().map(|name| Slot::Path(name.map(Into::into))).collect();
+        for (param, value) in query.into_iter().flat_map(split_params) {
+            match &Glob::parse(value.unwrap_or_default())?.0[..] {
+                [Piece::Wildcard { name: Some(name), .. }] => {
+                    slots.push(Slot::Param { param: param.into(), name: name.clone() })
+                }
+                [] | [Piece::Text(_)] if !param.contains(['{', '*']) => {
+                    literals.push((param.into(), value.map(Into::into)))
+                }
+                _ => {
+                    return Err(invalid(
+                        "may have a placeholder only as a parameter's whole value, or in its path",
+                    ));
+                }
+            }
         }
-        let (keyed, literals): (Vec<_>, Vec<_>) =
-            query.into_iter().flat_map(split_params).partition(|param| param.1 == Some("{key}"));
-        let in_path = |placeholder: &str, spans_segments: bool| {
-            let (prefix, suffix) = path.split_once(placeholder)?;
-            Some((prefix, KeyPlace::Path { suffix: suffix.into(), spans_segments }))
+        let mut names: Vec<_> = slots.iter().filter_map(Slot::name).collect();
+        names.sort_unstable();
+        if names.contains(&"host") || names.windows(2).any(|pair| pair[0] == pair[1]) {
+            return Err(invalid("must give each placeholder a name of its own, other than host"));
+        }
+        let placeholder = |suffix: &str, spans_segments| Rest::Placeholder {
+            suffix: suffix.into(),
+            spans_segments,
         };
-        let (prefix, key) = in_path("{key}", false)
-            .or_else(|| in_path("{*key}", true))
-            .or_else(|| Some((path, KeyPlace::Param(keyed.first()?.0.into()))))
-            .or_else(|| (braces == 0).then_some((path, KeyPlace::Body)))
-            .ok_or_else(|| invalid("must have {key} in its path or as a parameter's value"))?;
-        let literals = literals.iter().map(|(name, value)| ((*name).into(), value.map(Into::into)));
-        Ok(Self { text: text.into(), prefix: prefix.into(), key, literals: literals.collect() })
+        let (prefix, rest) = match &path.0[..] {
+            [Piece::Text(all)] => (&**all, Rest::Nothing),
+            [Piece::Text(start), Piece::Wildcard { name: Some(_), spans_segments }] => {
+                (&**start, placeholder("", *spans_segments))
+            }
+            [
+                Piece::Text(start),
+                Piece::Wildcard { name: Some(_), spans_segments },
+                Piece::Text(end),
+            ] => (&**start, placeholder(end, *spans_segments)),
+            pieces => {
+                let start = text.split(['{', '*']).next().unwrap_or_default();
+                let may_lack_slash = pieces.len() == 2 && start.len() > 1;
+                let regex = Regex::new(&format!("^{}$", path.expression(true)));
+                let start = if may_lack_slash { start.trim_end_matches('/') } else { start };
+                (start, Rest::Other(regex.map_err(|error| error.to_string())?))
+            }
+        };
+        Ok(Self { text: text.into(), prefix: prefix.into(), rest, path, slots, literals })
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.text, &self.slots) == (&other.text, &other.slots)
     }
 }
 

@@ -40,8 +40,8 @@ impl Router {
         Self { by_directory, lengths }
     }
 
-    /// The index of the most specific matching route, and the raw key.
-    pub fn find<'a>(&self, request: &Request<'a>) -> Option<(usize, &'a str)> {
+    /// The index of the most specific matching route.
+    pub fn find(&self, request: &Request) -> Option<usize> {
         let directories = self.lengths.iter().filter_map(|length| {
             request.target.as_bytes().get(..*length).filter(|path| path.ends_with(b"/"))
         });
@@ -49,7 +49,7 @@ impl Router {
             .filter_map(|directory| self.by_directory.get(directory))
             .flatten()
             .filter(|entry| entry.host.as_deref().is_none_or(|host| is_for_host(request, host)))
-            .find_map(|entry| Some((entry.index, entry.pattern.find_key(request)?)))
+            .find_map(|entry| entry.pattern.values(request).map(|_| entry.index))
     }
 }
 

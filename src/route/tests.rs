@@ -6,11 +6,11 @@ impl Route {
         Self {
             name: pattern.into(),
             host: None,
-            body_key: None,
+            key: RouteKey::Target(TargetKey::new(&pattern.parse().unwrap(), Vec::new()).unwrap()),
             pattern: pattern.parse().unwrap(),
             mode: Mode::Enforce,
-            syntax: Syntax::Word,
-            except: Exceptions::new(&["Old-Name".into()]),
+            syntax: Syntax::AsStored,
+            except: Exceptions::new(&["Old-Name".into(), "admin/**".into()]).unwrap(),
             names: ArcSwap::default(),
         }
     }
@@ -28,6 +28,8 @@ fn the_most_specific_route_wins_in_any_order() {
         "/free?name={key}",
         "/free?type=org&name={key}",
         "/@{key}",
+        "/repos/{owner}/{repo}/**",
+        "/v2/**/blobs/{key}",
     ]
     .map(Route::example);
     for seed in 0..10 {
@@ -43,13 +45,19 @@ fn the_most_specific_route_wins_in_any_order() {
             ("/maven/meta/c", Some(("/maven/meta/{key}", "c"))),
             ("/free?name=abc", Some(("/free?name={key}", "abc"))),
             ("/free?name=abc&type=org", Some(("/free?type=org&name={key}", "abc"))),
+            ("/repos/a/b", Some(("/repos/{owner}/{repo}/**", "a/b"))),
+            ("/repos/a/b/issues/7", Some(("/repos/{owner}/{repo}/**", "a/b"))),
+            ("/v2/a/b/blobs/c", Some(("/v2/**/blobs/{key}", "c"))),
             ("/users/abc/posts", None),
             ("/users/", None),
             ("//users/abc", None),
             ("*", None),
         ] {
             with_request(&format!("GET {target}"), &[], |request| {
-                let found = router.find(request).map(|(index, key)| (&*routes[index].name, key));
+                let found = router.find(request).map(|index| {
+                    (&*routes[index].name, routes[index].key_in_target(request).unwrap())
+                });
+                let found = found.as_ref().map(|(name, key)| (*name, &**key));
                 assert_eq!(found, expected, "{target}");
             });
         }
@@ -62,15 +70,14 @@ fn a_host_matches_in_any_case_and_on_any_port() {
     let router = Router::new([&Route::example("/{key}"), &hosted]);
     for (host, index) in [("A.Example:81", 1), ("a.example", 1), ("a.example.org", 0), ("a", 0)] {
         with_request("GET /abc", &[("Host", host)], |request| {
-            assert_eq!(router.find(request), Some((index, "abc")), "{host}");
+            assert_eq!(router.find(request), Some(index), "{host}");
         });
     }
 }
 
 #[test]
 fn bad_patterns_are_refused() {
-    for bad in ["users/{key}", "/{id}", "/{key}/{key}", "/a?b=x{key}", "/é/{key}", "/v2/**/{key}"]
-    {
+    for bad in ["users/{key}", "/{id", "/{key}/{key}", "/a?b=x{key}", "/é/{key}", "/{host}"] {
         assert!(bad.parse::<Pattern>().is_err(), "{bad}");
     }
 }
@@ -80,7 +87,7 @@ fn whatever_could_make_it_another_request_makes_a_request_odd() {
     let route = Route::example("/free?name={key}");
     let check = |line: &str, headers: &[(&str, &str)], expected: &str| {
         with_request(line, headers, |request| {
-            let oddity = match route.screen(request, route.pattern.find_key(request).unwrap()) {
+            let oddity = match route.screen(request) {
                 Ok(_) => String::new(),
                 Err(Oddity::Feature(feature)) => feature.shown_name(),
                 Err(oddity) => format!("{oddity:?}"),
@@ -146,4 +153,40 @@ fn a_listed_cookie_is_inert_in_the_letter_case_that_it_is_sent_in() {
         let roles: Vec<_> = features[2..].iter().map(|cookie| cookie.role).collect();
         assert_eq!(roles, [Role::Inert, Role::Inert, Role::Inert, Role::Credential]);
     });
+}
+
+#[test]
+fn a_key_of_several_parts_is_plain_only_if_the_whole_target_is() {
+    let pattern = "/{owner}/{repo}/**".parse::<Pattern>().unwrap().with_optional_slash().unwrap();
+    let templates = ["{host}/{owner}/{repo}", "*/{repo}"].map(|text| text.parse().unwrap());
+    let key = RouteKey::Target(TargetKey::new(&pattern, templates.into()).unwrap());
+    let route = Route { pattern, key, ..Route::example("/{key}") };
+    let keys = |target: &str, other_host| {
+        let headers = [("Host", "A.test:80"), ("X-Forwarded-Host", other_host)];
+        with_request(&format!("GET {target}"), &headers, |request| {
+            route
+                .screen(request)
+                .ok()
+                .map(|plain| format!("{} {:?}", plain.key.text, plain.aliases))
+        })
+    };
+    for target in ["/ann/app", "/ann/app/", "/ann/app/issues/7/"] {
+        assert_eq!(keys(target, "a.test").unwrap(), r#"a.test/ann/app ["*/app"]"#, "{target}");
+    }
+    for target in [
+        "/ann/app/../real",
+        "/ann/app/a/%2e%2e/b",
+        "/ann%2Fx/app",
+        "/ann/app/a;b",
+        "/ann/app//a",
+        "/ann/..",
+    ] {
+        assert_eq!(keys(target, "a.test"), None, "{target}");
+    }
+    assert_eq!(keys("/ann/app", "b.test"), None);
+    assert!(
+        route.except.contains("Admin")
+            && route.except.contains("admin/a/b")
+            && !route.except.contains("admins")
+    );
 }

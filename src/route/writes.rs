@@ -9,7 +9,9 @@ use percent_encoding::percent_decode_str;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-use super::Pattern;
+use super::glob::Glob;
+use super::{Pattern, TargetKey};
+use crate::key::KeyTemplate;
 use crate::message::{
     Content, MAX_COLLECTED_BODY_BYTES, Pointer, Request, Response, is_safe_method, split_params,
 };
@@ -19,8 +21,6 @@ const MAX_KEYS_PER_WRITE: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
-    #[serde(skip)]
-    Path,
     Query(String),
     Json(Pointer),
     /// A field of a URL-encoded or a multipart form.
@@ -28,6 +28,9 @@ pub enum Place {
     ResponseJson(Pointer),
     /// The response's `Location`, whose path has this pattern.
     Location(String),
+    /// Placeholders of the path, as in `{owner}/{repo}`.
+    #[serde(untagged)]
+    Path(String),
 }
 
 #[derive(Debug)]
@@ -35,6 +38,8 @@ pub struct WriteRule {
     /// Without one, every method that is not safe.
     method: Option<String>,
     path: Regex,
+    /// The name of each of its groups.
+    names: Vec<Option<String>>,
     /// Matches the [`simplified`] paths that a service may take for this one.
     near_path: Regex,
     /// This is `None` if the request is harmless.
@@ -90,7 +95,6 @@ impl Expectation<'_> {
 }
 
 impl WriteRule {
-    /// In `path`, `*` or `{any}` stands for part of a segment and `**` for any number of segments.
     pub fn new(
         method: Option<&str>,
         path: &str,
@@ -105,12 +109,22 @@ impl WriteRule {
             .filter(|(name, _)| !name.is_empty())
             .partition(|(_, value)| value.as_deref() == Some("{key}"));
         let in_query = keyed.first().map(|(name, _)| Place::Query(name.clone()));
-        let in_path = (path.contains("{key}") || path.contains("{*key}")).then_some(Place::Path);
+        let glob = Glob::parse(path)?;
+        let has_name = |name: &str| glob.names().any(|own| own == Some(name));
+        let in_path = has_name("key").then(|| Place::Path("{key}".into()));
         if !path.starts_with('/') || query.matches(['{', '*']).count() != keyed.len().min(1) {
             return Err(
                 "path must be like /users, /users/{key}, /signup?name={key}, /bucket?delete or /posts/*/like"
                     .into(),
             );
+        }
+        if method.is_some_and(|method| {
+            !method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+        }) {
+            return Err("method must be one word; leave it out to match every unsafe method".into());
+        }
+        if path.contains("/:") {
+            return Err("write a placeholder as {name}, or a literal colon as %3A".into());
         }
         place = place.or(in_query).or(in_path.filter(|_| !is_harmless));
         match &place {
@@ -118,26 +132,19 @@ impl WriteRule {
             None if !is_harmless => return Err("say where the new key is, with {key} in the path or with `key:`, or add `harmless: true`".into()),
             Some(place) if !statuses.is_empty() && !place.is_in_response() => return Err("a key in the request is recorded whatever the response; remove `status`".into()),
             _ if statuses.iter().any(|status| !(200..600).contains(status)) => return Err("status must be from 200 to 599".into()),
+            Some(Place::Path(key)) if !key.parse::<KeyTemplate>()?.names().all(has_name) => return Err(format!("the path lacks a part of the key {key}")),
             Some(Place::Location(pattern)) => drop(pattern.parse::<Pattern>()?),
             _ => {}
         }
-        let pieces = Regex::new(r"\{\*\w*\}|\{\w+\}|\*\*?|[^{*]+|\{").expect("a valid pattern");
-        let pattern = |path: &str| -> String {
-            let pieces = pieces.find_iter(path).map(|piece| match piece.as_str() {
-                "{key}" => Cow::from("([^/]+)"),
-                "{*key}" => "(.+)".into(),
-                many if many == "**" || many.starts_with("{*") => ".*".into(),
-                one if one == "*" || one.ends_with('}') && one.starts_with('{') => "[^/]*".into(),
-                literal => regex::escape(literal).into(),
-            });
-            pieces.collect()
-        };
-        let near_path = RegexBuilder::new(&format!(r"^{}(?:\.\w+)?$", pattern(&simplified(path))))
-            .case_insensitive(true)
-            .build();
+        let near_path = Glob::parse(&simplified(path))?.expression(true);
+        let near_path =
+            RegexBuilder::new(&format!(r"^{near_path}(?:\.\w+)?$")).case_insensitive(true).build();
+        // That `/users/**` is harmless says nothing about `/users`.
+        let exact_path = Regex::new(&format!("^{}$", glob.expression(!is_harmless)));
         Ok(Self {
             method: method.map(str::to_ascii_uppercase),
-            path: Regex::new(&format!("^{}$", pattern(path))).map_err(|error| error.to_string())?,
+            path: exact_path.map_err(|error| error.to_string())?,
+            names: glob.names().map(|name| name.map(Into::into)).collect(),
             near_path: near_path.map_err(|error| error.to_string())?,
             place,
             params,
@@ -150,6 +157,9 @@ impl WriteRule {
     fn takes_query(&self, query: Option<&str>) -> bool {
         self.params.iter().all(|(name, wanted)| {
             let Some(query) = query else { return self.place.is_some() };
+            if self.place.is_none() && !split_params(query).any(|(own, _)| own == name) {
+                return false;
+            }
             let values = fields(query.as_bytes(), name);
             match (wanted, &self.place) {
                 _ if values.is_empty() => false,
@@ -183,15 +193,17 @@ impl WriteRule {
             })
         };
         match place {
-            Place::Path => Some(
-                self.path
-                    .captures(path)?
-                    .iter()
-                    .skip(1)
-                    .flatten()
-                    .flat_map(|key| decodings(key.as_str()))
-                    .collect(),
-            ),
+            Place::Path(key) => {
+                let groups = self.path.captures(path)?;
+                let key = key.parse::<KeyTemplate>().ok()?.fill(|name| {
+                    let index = self.names.iter().position(|own| own.as_deref() == Some(name));
+                    index
+                        .and_then(|index| groups.get(index + 1))
+                        .map_or("", |own| own.as_str())
+                        .into()
+                });
+                Some(decodings(&key).into())
+            }
             Place::Query(name) => Some(fields(query?.as_bytes(), name)),
             Place::Form(name) => body(b"x-www-form-urlencoded")
                 .map(|form| fields(form, name))
@@ -222,17 +234,11 @@ impl WriteRules {
         let is_direct = !decoded.contains([';', '\\', '#'])
             && !decoded.split('/').any(|segment| matches!(segment, "." | ".."));
         let rules = rules.map(|rule| (rule, is_direct && rule.path.is_match(path)));
-        let mut rules: Vec<_> = rules
+        rules
             .filter(|(rule, is_exact)| {
                 *is_exact || rule.place.is_some() && rule.near_path.is_match(&simplified)
             })
-            .collect();
-        // `/bucket?delete` is another request than `/bucket`.
-        let is_exception = |rule: &WriteRule| rule.is_always_harmless() && !rule.params.is_empty();
-        if rules.iter().any(|(rule, _)| is_exception(rule)) {
-            rules.retain(|(rule, _)| !rule.params.is_empty());
-        }
-        rules
+            .collect()
     }
 
     /// Returns the rules that match the request, or `None` if it is harmless.
@@ -273,11 +279,17 @@ impl WriteRules {
     /// Returns `None` if the request is harmless. Rules are alternatives: one must find a key.
     pub fn effect(&self, request: &Request) -> Option<Effect<'_>> {
         let (mut keys, mut later) = (Vec::new(), Vec::new());
-        for (rule, is_exact) in self.rules_for_request(request)? {
+        let rules = self.rules_for_request(request)?;
+        // `/bucket?delete` is another request than `/bucket`, but a key in it is still recorded.
+        let with_params = || rules.iter().filter(|(rule, _)| !rule.params.is_empty());
+        let is_excused = with_params().any(|(rule, _)| rule.is_always_harmless())
+            && with_params().all(|(rule, _)| rule.place.is_none());
+        for &(rule, is_exact) in &rules {
             match &rule.place {
                 // Such a path may as well be that of another write, which has no rule.
                 Some(place)
-                    if !is_exact && (*place == Place::Path || !is_safe_method(request.method)) =>
+                    if !is_exact
+                        && (matches!(place, Place::Path(_)) || !is_safe_method(request.method)) =>
                 {
                     return Some(Effect::Depends(Expectation::default()));
                 }
@@ -289,6 +301,7 @@ impl WriteRules {
         }
         Some(match with_readings(keys) {
             Some(keys) if later.iter().all(|rule| rule.place.is_none()) => Effect::Creates(keys),
+            keys if is_excused => Effect::Creates(keys?),
             keys => Effect::Depends(Expectation { keys: keys.unwrap_or_default(), rules: later }),
         })
     }
@@ -302,7 +315,9 @@ fn announced_keys(places: &[&Place], content: &Content) -> Option<Vec<String>> {
             let location = str::from_utf8(content.values("location").next()?).ok()?;
             let target = Request::get("/").resolve(location)?;
             let request = Request::get(&target);
-            Some(decodings(pattern.parse::<Pattern>().ok()?.find_key(&request)?).into())
+            let pattern = pattern.parse::<Pattern>().ok()?;
+            let key = TargetKey::new(&pattern, Vec::new()).ok()?;
+            Some(decodings(&key.text(&pattern, &request, &pattern.values(&request)?)).into())
         }
         _ => None,
     };
@@ -356,7 +371,8 @@ fn multipart_fields(request: &Request, name: &str) -> Option<Vec<String>> {
     while let Some(field) = form.next_field().now_or_never().transpose().ok()?.flatten() {
         if field.name().is_some_and(|own| own.eq_ignore_ascii_case(name)) {
             values.push(match field.file_name() {
-                Some(file_name) => file_name.into(),
+                // More files may follow in the part that was not read.
+                Some(file_name) => request.body.map(|_| file_name.into())?,
                 None => field.text().now_or_never()?.ok()?,
             });
         }
@@ -409,6 +425,12 @@ mod tests {
             rule(Some("PUT"), "/{team}/users/{key}", None, false),
             rule(Some("GET"), "/claim?name={key}", None, false),
             rule(None, "/session/**", None, true),
+            rule(
+                Some("PUT"),
+                "/repos/{owner}/{repo}/**",
+                Some(Place::Path("{owner}/{repo}".into())),
+                false,
+            ),
             rule(None, "/users?dry_run", None, true),
             rule(None, "/api?do=list", None, true),
             rule(None, "/api?do=add&name={key}", None, false),
@@ -428,7 +450,11 @@ mod tests {
             ("GET /a/../claim?name=ann", "", Some(&["ann"])),
             ("GET /claims?name=ann", "", Some(&[])),
             ("PUT /session/Users/ann/", "", None),
-            ("POST /users?dry_run=1", "name=ann", Some(&[])),
+            ("PUT /repos/ann/app", "", Some(&["ann/app"])),
+            ("POST /session", "", None),
+            ("POST /users?dry_run=0", "name=ann", Some(&["ann"])),
+            ("POST /users?dry_run", "", Some(&[])),
+            ("POST /users?x=1;DRY_RUN", "", None),
             ("POST /api?do=list", "", Some(&[])),
             ("POST /api?do=list&do=ADD&name=ann", "", Some(&["ann"])),
             ("POST /api?do=list;do=import", "", None),

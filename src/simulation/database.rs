@@ -182,7 +182,9 @@ impl Cursor for Follow {
         step()?;
         let progress = match self.source.method {
             _ if read(|database| database.commits.len()) == self.position => Progress::Current,
-            Method::ChangeLog => self.read_log(apply).map(|()| Progress::Current)?,
+            Method::ChangeLog | Method::Wal | Method::FileEvents => {
+                self.read_log(apply).map(|()| Progress::Current)?
+            }
             Method::Rescan => return Err(Error::Changed("database")),
             Method::Probe => {
                 with_world(|world| world.count("probe"));

@@ -59,7 +59,7 @@ impl Exports {
             for end in ["", "-wal", "-shm", "-mark"] {
                 remove(&format!("keys.journal{end}"));
             }
-        } else if self.published.len() >= CONSTANT_KEYS.len() {
+        } else if self.published.len() >= CONSTANT_KEYS.len() || world.events("lost journal") == 0 {
             world.count("lost filter");
             remove("keys.filter");
         }

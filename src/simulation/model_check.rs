@@ -124,7 +124,8 @@ fn race(key: &'static str, swap: Swap, has_change_check: bool) -> [usize; 2] {
             }
             follower.step();
         });
-        let is_denied = matches!(set.lookup(key, arrived).now_or_never(), Some(Lookup::Missing(_)));
+        let is_denied =
+            matches!(set.lookup(key.into(), arrived).now_or_never(), Some(Lookup::Missing(_)));
         writer.join().unwrap();
         counts[0].fetch_add(is_denied.into(), Relaxed);
         counts[1].fetch_add(1, Relaxed);

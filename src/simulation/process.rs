@@ -132,7 +132,7 @@ impl Process {
     pub fn lookup(&self, key: u32) {
         let (set, (arrived, commits)) = (self.set.clone(), with_world(|world| world.arrival()));
         self.requests.borrow_mut().push(Box::pin(async move {
-            if let Lookup::Missing(_) = set.lookup(&name(key), arrived).await {
+            if let Lookup::Missing(_) = set.lookup(name(key).as_str().into(), arrived).await {
                 with_world(|world| world.check_denial(key, commits));
             }
         }));

@@ -438,7 +438,7 @@ impl World {
         *self.report.borrow_mut().events.entry(event).or_default() += 1;
     }
 
-    fn events(&self, event: &str) -> u64 {
+    pub fn events(&self, event: &str) -> u64 {
         self.report.borrow().events.get(event).copied().unwrap_or(0)
     }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Numbers, Scan, Source};
 use crate::clock::Moment;
 use crate::filter::{Filter, KeyHash, Kind, Layout, Seeds};
-use crate::key::Match;
+use crate::key::{Match, StoredKey};
 use crate::keyfilter::KeyFilter;
 
 const MIN_CAPACITY: u64 = 1024;
@@ -115,11 +115,11 @@ pub(super) fn by_scan(source: &(impl Source + ?Sized), order: BuildOrder) -> Res
     let is_guess = order.expected_keys == 0;
     let mut expected_keys = if is_guess { source.estimate_keys() } else { order.expected_keys };
     let matching = sizing.matching.max(source.least_match()?);
-    let attempt = |expected_keys| -> Result<Built> {
+    let attempt = |expected_keys, scan: ScanOnce| -> Result<Built> {
         let layout = sizing.layout(expected_keys);
         let keys = Arc::new(KeyFilter::new(Filter::new(layout, Seeds::random())?, matching));
         let limit = if sizing.could_replace(&keys.filter) { layout.capacity } else { u64::MAX };
-        scan_into(keys.clone(), source, limit, |batch| {
+        fill(keys.clone(), scan, limit, |batch| {
             keys.filter.writer().insert(batch);
             // A worker that shares this core would otherwise wait out our whole time slice.
             if !is_urgent && keys.filter.keys().is_multiple_of(KEYS_BETWEEN_YIELDS) {
@@ -127,8 +127,21 @@ pub(super) fn by_scan(source: &(impl Source + ?Sized), order: BuildOrder) -> Res
             }
         })
     };
+    if expected_keys == 0 {
+        let (started, started_on, mut held) =
+            (Moment::now(), SystemTime::now(), HeldKeys::default());
+        let scan = source.scan(&mut |key| held.push(key))?;
+        expected_keys = held.count;
+        if held.ends.len() as u64 == held.count {
+            let replay = Box::new(|sink: &mut dyn FnMut(StoredKey)| {
+                held.replay(sink);
+                Ok(scan)
+            });
+            return Ok(Built { started, started_on, ..attempt(expected_keys, replay)? });
+        }
+    }
     loop {
-        let built = attempt(expected_keys)?;
+        let built = attempt(expected_keys, Box::new(|sink| source.scan(sink)))?;
         let is_oversized = is_guess && expected_keys > built.count * 2;
         if built.keys.filter.keys() == built.count && !is_oversized {
             return Ok(built);
@@ -137,16 +150,58 @@ pub(super) fn by_scan(source: &(impl Source + ?Sized), order: BuildOrder) -> Res
     }
 }
 
+type ScanOnce<'a> = Box<dyn FnOnce(&mut dyn FnMut(StoredKey)) -> super::Result<Scan> + 'a>;
+
+/// The keys of a first scan, as far as they fit. If all do, no second scan is needed.
+#[derive(Default)]
+struct HeldKeys {
+    text: String,
+    /// Where each key ends, and whether it is a number.
+    ends: Vec<(u32, bool)>,
+    count: u64,
+}
+
+impl HeldKeys {
+    const MAX_BYTES: usize = 80 << 20;
+
+    fn push(&mut self, key: StoredKey) {
+        self.count += 1;
+        if self.text.len() + size_of_val(&self.ends[..]) < Self::MAX_BYTES {
+            self.text.push_str(key.text());
+            self.ends.push((self.text.len() as u32, matches!(key, StoredKey::Number(_))));
+        }
+    }
+
+    fn replay(&self, sink: &mut dyn FnMut(StoredKey)) {
+        let mut start = 0;
+        for &(end, is_number) in &self.ends {
+            sink(StoredKey::new(
+                &self.text[std::mem::replace(&mut start, end as usize)..end as usize],
+                is_number,
+            ));
+        }
+    }
+}
+
 /// `insert` gets the hashes of the source's keys, a few at a time. Those past `limit` are only counted.
 pub fn scan_into(
     keys: Arc<KeyFilter>,
     source: &(impl Source + ?Sized),
     limit: u64,
+    insert: impl FnMut(&mut Vec<KeyHash>),
+) -> Result<Built> {
+    fill(keys, Box::new(|sink| source.scan(sink)), limit, insert)
+}
+
+fn fill(
+    keys: Arc<KeyFilter>,
+    scan: ScanOnce,
+    limit: u64,
     mut insert: impl FnMut(&mut Vec<KeyHash>),
 ) -> Result<Built> {
-    let (started, started_on, had_text) = (Moment::now(), SystemTime::now(), keys.types().text);
+    let (started, started_on) = (Moment::now(), SystemTime::now());
     let (mut batch, mut count) = (Vec::with_capacity(BATCH), 0);
-    let scan = source.scan(&mut |key| {
+    let scan = scan(&mut |key| {
         count += 1;
         if count <= limit {
             batch.push(keys.admit(key));
@@ -157,7 +212,7 @@ pub fn scan_into(
         }
     })?;
     insert(&mut batch);
-    if scan.numbers == Numbers::Declared || scan.numbers == Numbers::Only && !had_text {
+    if scan.numbers != Numbers::AsStored {
         keys.expect_numbers(scan.numbers == Numbers::Only);
     }
     Ok(Built { count, ..Built::new(keys, scan, started, started_on) })

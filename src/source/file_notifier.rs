@@ -1,21 +1,42 @@
 //! Says, more cheaply than `stat`, that some files have been neither written nor replaced.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::shared::shared;
+pub(super) use system::is_local;
+#[cfg(target_os = "linux")]
+pub(super) use system::{LOCAL, watch_way_to};
 
 pub struct FileNotifier {
     paths: Vec<PathBuf>,
+    /// All the sets on these files share it.
+    watcher: Arc<Mutex<Watcher>>,
+    seen: u64,
+}
+
+#[derive(Default)]
+struct Watcher {
     /// Without it, every check reports an event, and the caller looks for itself.
     notifier: Option<system::Notifier>,
+    events: u64,
 }
 
 impl FileNotifier {
     pub fn new(paths: Vec<PathBuf>) -> Self {
+        let mut own = Self { watcher: shared(&format!("{paths:?}")), paths, seen: 0 };
         // Closing a notifier takes the kernel milliseconds, which a simulation cannot afford.
         #[cfg(test)]
         if crate::clock::virtual_time::read_calendar().is_some() {
-            return Self { notifier: None, paths };
+            return own;
         }
-        Self { notifier: system::Notifier::new(&paths).ok(), paths }
+        own.has_event();
+        if let watcher @ Watcher { notifier: None, .. } = &mut *own.watcher.lock() {
+            watcher.notifier = system::Notifier::new(&own.paths).ok();
+        }
+        own
     }
 
     /// False only if nothing has happened since the last call, or since `new`.
@@ -23,11 +44,13 @@ impl FileNotifier {
     /// The kernel queues an event before the call that caused it returns. It reports neither
     /// mounts nor writes through a memory map.
     pub fn has_event(&mut self) -> bool {
-        let has_event = self.notifier.as_mut().map(|notifier| notifier.take_events(&self.paths));
-        has_event.and_then(Result::ok).unwrap_or_else(|| {
-            self.notifier = None;
-            true
-        })
+        let watcher = &mut *self.watcher.lock();
+        let taken = watcher.notifier.as_mut().and_then(|own| own.take_events(&self.paths).ok());
+        if taken.is_none() {
+            watcher.notifier = None;
+        }
+        watcher.events += u64::from(taken != Some(false));
+        std::mem::replace(&mut self.seen, watcher.events) != watcher.events
     }
 }
 
@@ -36,18 +59,24 @@ mod system {
     use std::io;
     use std::path::{Path, PathBuf};
 
-    use inotify::{EventMask, Inotify, WatchMask};
+    use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
     use nix::sys::statfs::{self, FsType};
 
     /// On others, such as NFS or a virtual machine's share, a file can change unannounced.
-    const LOCAL: [FsType; 5] = [
+    pub const LOCAL: [FsType; 6] = [
         statfs::EXT4_SUPER_MAGIC,
         statfs::XFS_SUPER_MAGIC,
         statfs::BTRFS_SUPER_MAGIC,
         statfs::TMPFS_MAGIC,
         statfs::F2FS_SUPER_MAGIC,
+        ZFS,
     ];
-    const MAX_LINKS: u32 = 8;
+    const ZFS: FsType = FsType(0x2fc1_2fc1);
+    const MAX_LINKS: u32 = 40;
+
+    pub fn is_local(path: &Path) -> bool {
+        statfs::statfs(path).is_ok_and(|system| LOCAL.contains(&system.filesystem_type()))
+    }
 
     pub struct Notifier(Inotify);
 
@@ -55,10 +84,10 @@ mod system {
         pub fn new(paths: &[PathBuf]) -> io::Result<Self> {
             let notifier = Self(Inotify::init()?);
             for path in paths {
-                if !LOCAL.contains(&statfs::statfs(path)?.filesystem_type()) {
+                if !is_local(path) {
                     return Err(io::ErrorKind::Unsupported.into());
                 }
-                notifier.watch(path, MAX_LINKS)?;
+                watch_way_to(&notifier.0, path, &mut drop)?;
             }
             Ok(notifier)
         }
@@ -76,27 +105,49 @@ mod system {
                 }
             }
             if moved {
-                paths.iter().try_for_each(|path| self.watch(path, MAX_LINKS))?;
+                paths.iter().try_for_each(|path| watch_way_to(&self.0, path, &mut drop))?;
             }
             Ok(any)
         }
+    }
 
-        /// Watches the file, and every folder and link on the way to it.
-        fn watch(&self, path: &Path, links_left: u32) -> io::Result<()> {
-            for step in path.ancestors().collect::<Vec<_>>().into_iter().rev() {
-                let kind = step.symlink_metadata()?.file_type();
-                let mut mask =
-                    WatchMask::MOVE_SELF | WatchMask::DELETE_SELF | WatchMask::DONT_FOLLOW;
+    /// Watches the file, and every folder and link on the way to it.
+    pub fn watch_way_to(
+        inotify: &Inotify,
+        path: &Path,
+        note: &mut dyn FnMut(WatchDescriptor),
+    ) -> io::Result<()> {
+        let (mut paths, mut links) = (vec![path.to_owned()], 0);
+        while let Some(path) = paths.pop() {
+            let steps: Vec<_> = path.ancestors().collect();
+            for step in steps.iter().rev() {
+                let mut mask = WatchMask::MOVE_SELF
+                    | WatchMask::DELETE_SELF
+                    | WatchMask::DONT_FOLLOW
+                    | WatchMask::MASK_ADD;
+                let kind = step
+                    .symlink_metadata()
+                    .inspect_err(|_| {
+                        // A dangling link comes to life when this folder gains the name.
+                        let gains = WatchMask::CREATE | WatchMask::MOVED_TO | WatchMask::MASK_ADD;
+                        step.parent()
+                            .and_then(|folder| inotify.watches().add(folder, gains).ok())
+                            .map(&mut *note);
+                    })?
+                    .file_type();
                 // `ATTRIB` includes the loss of a name. On a folder, these would report its files.
                 mask.set(WatchMask::MODIFY | WatchMask::ATTRIB, !kind.is_dir());
-                self.0.watches().add(step, mask)?;
+                note(inotify.watches().add(step, mask)?);
                 if kind.is_symlink() {
-                    let links_left = links_left.checked_sub(1).ok_or(io::ErrorKind::Unsupported)?;
-                    self.watch(&step.with_file_name("").join(step.read_link()?), links_left)?;
+                    links += 1;
+                    paths.push(step.with_file_name("").join(step.read_link()?));
+                }
+                if links > MAX_LINKS {
+                    return Err(io::ErrorKind::Unsupported.into());
                 }
             }
-            Ok(())
         }
+        Ok(())
     }
 }
 
@@ -106,6 +157,10 @@ mod system {
     use std::path::PathBuf;
 
     pub enum Notifier {}
+
+    pub fn is_local(_: &std::path::Path) -> bool {
+        true
+    }
 
     impl Notifier {
         pub fn new(_: &[PathBuf]) -> io::Result<Self> {
@@ -145,7 +200,7 @@ mod tests {
             );
             let mut notifier = FileNotifier::new(vec![folder.path().join("link")]);
             run("touch v1/other && cat link");
-            assert_eq!(notifier.has_event(), notifier.notifier.is_none());
+            assert_eq!(notifier.has_event(), !is_local(folder.path()));
             run(change);
             assert!(notifier.has_event(), "{change}");
         }

@@ -1,33 +1,40 @@
 //! Where keys come from, and how we learn that they have changed.
 
 mod build;
+mod case_walk;
+mod connection_string;
+#[cfg(target_os = "linux")]
+pub mod directory;
 pub mod export;
-mod extract;
 mod file_notifier;
 mod file_state;
 mod filter_file;
+mod key_map;
 pub mod list;
 pub mod mysql;
 pub mod postgres;
 pub mod saved;
 mod selection;
 mod server;
+mod shared;
 pub mod sqlite;
 mod tracking;
+mod union;
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::clock::Time;
 use crate::key::{Match, StoredKey};
 use crate::keyfilter::KeyFilter;
 pub use build::{BuildOrder, Built, Sizing, scan_into};
-pub use extract::Extract;
 pub use filter_file::FilterFile;
-pub use selection::{Column, Selection};
-pub use server::ServerUrl;
+pub use key_map::{Extract, KeyMap};
+pub use selection::{Part, Selection};
 pub use tracking::{KeyQueries, Method, Tracking};
+pub use union::Union;
 
 /// A change log keeps at least this many of its latest rows.
 const LOG_ROWS_KEPT: u32 = 100_000;
@@ -92,11 +99,20 @@ pub fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> 
         .unwrap_or_else(|_| Err(Error::Lost(PANICKED.into()).into()))
 }
 
-/// The text in a binary column.
-fn text_of_blob(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)).ok_or_else(|| {
+/// Passes the keys in a binary column: its text, or the UUID that its 16 bytes are.
+fn keys_of_blob(bytes: &[u8], sink: &mut dyn FnMut(StoredKey)) -> Result<()> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
+    let id = uuid::Uuid::from_slice(bytes).ok();
+    text.into_iter().for_each(|text| sink(StoredKey::Text(text)));
+    id.iter().for_each(|id| sink(StoredKey::Text(id.hyphenated().encode_lower(&mut [0; 36]))));
+    (text.is_some() || id.is_some()).then_some(()).ok_or_else(|| {
         Error::Setup("a key is a binary value; use a query that spells it as requests do, such as SELECT hex(id) FROM items".into())
     })
+}
+
+/// The UUID that a requested key spells, whatever its punctuation.
+fn uuid_in(key: &str) -> Option<uuid::Uuid> {
+    key.replace(|letter: char| !letter.is_alphanumeric(), "").parse().ok()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +120,7 @@ pub enum Change<'a> {
     Added(StoredKey<'a>),
     /// Pairs with one earlier addition, or with one row of the scan.
     Removed(StoredKey<'a>),
-    /// A probe found the key, which the filter may have already.
+    /// A probe or a second reading found the key, which the filter may have already.
     Found(StoredKey<'a>),
 }
 
@@ -152,6 +168,11 @@ pub trait Source: Send + Sync {
         true
     }
 
+    /// Returns the sources of which this one is the union, if it is one.
+    fn members(&self) -> Option<&[Box<dyn Source>]> {
+        None
+    }
+
     fn as_export(&self) -> Option<&export::Export> {
         None
     }
@@ -184,6 +205,12 @@ pub struct Scan {
     /// Whether every key that existed throughout the scan was read, even if others changed.
     pub gapless: bool,
     pub numbers: Numbers,
+    /// Whether `catch_up` may look for the waiting keys alone.
+    pub may_be_probed: bool,
+    /// The keys have parents, and a probe cannot tell whether a new one exists.
+    pub hides_parents: bool,
+    /// How many of the keys were further readings of a row.
+    pub surplus_keys: u64,
     /// Differs between two scans if the source was swapped for another.
     pub origin: u64,
     /// When the source says that it was last written, if it does.
@@ -199,6 +226,9 @@ impl Scan {
             cursor: Box::new(cursor),
             gapless: false,
             numbers: Numbers::AsStored,
+            may_be_probed: false,
+            hides_parents: false,
+            surplus_keys: 0,
             origin: 0,
             modified: None,
             supplement: None,
@@ -277,13 +307,18 @@ pub trait Cursor: Send {
         self.position().is_some()
     }
 
+    /// How often to catch up when no request needs it.
+    fn poll_every(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
     /// Present if a later process could go on from here.
     fn position(&self) -> Option<serde_json::Value> {
         None
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     /// Every key committed before the call began has been reported.
     Current,

@@ -2,16 +2,29 @@
 
 use serde::Serialize;
 
-use super::{Column, Selection};
+use super::{Part, Selection};
 use crate::key::Match;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Method {
     ChangeLog,
+    /// The pages that SQLite writes to its WAL.
+    Wal,
+    /// The kernel's events about a directory.
+    FileEvents,
     Probe,
     Rescan,
 }
@@ -77,9 +90,9 @@ pub struct KeyQueries {
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum NoProbe {
     #[error(
-        "with a rollback journal, a probe would hold up writers; switch to WAL, or run `bloomgate changelog install`"
+        "no index can find what is taken from {0}; run `bloomgate changelog install`, or add `probe:` SQL"
     )]
-    RollbackJournal,
+    Derived(Box<Part>),
     #[error(
         "the keys come from a query or a view; add `probe:` with SQL that returns a row if {{key}} exists"
     )]
@@ -88,9 +101,32 @@ pub(super) enum NoProbe {
         "no comparison on {0} is as loose as `match: loose`; set `match: case_insensitive` or `exact` \
          if the service is that strict, or add `probe:` SQL, or use a change log"
     )]
-    TooStrict(Column),
+    TooStrict(Box<Part>),
     #[error("no index serves the probe; {0}")]
     NoIndex(String),
+}
+
+impl KeyQueries {
+    /// Returns the parts, unless the operator's own SQL reads or probes them.
+    pub fn tables(&mut self) -> Option<&mut Vec<Part>> {
+        match &mut self.selection {
+            Selection::Parts(parts) if self.probe.is_none() => Some(parts),
+            _ => None,
+        }
+    }
+
+    /// Says why no index could serve a probe of the part. Integers and UUIDs have one spelling.
+    pub(super) fn check_probe(&self, part: &Part, has_one_spelling: bool) -> Result<(), NoProbe> {
+        let is_composite = part.key.only_name().is_none();
+        if part.map.extract.is_some() || part.map.has_prefixes && (is_composite || has_one_spelling)
+        {
+            return Err(NoProbe::Derived(part.clone().into()));
+        }
+        match self.matching == Match::Loose && (is_composite || !has_one_spelling) {
+            true => Err(NoProbe::TooStrict(part.clone().into())),
+            false => Ok(()),
+        }
+    }
 }
 
 impl NoProbe {

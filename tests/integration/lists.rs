@@ -122,13 +122,29 @@ fn a_complete_list_may_shrink_without_an_operator() {
     };
     publish(0..1000);
     let source = format!("file: {}/keys", folder.path().display());
-    let mut scene = over(&source, "freshness: snapshot, complete: true");
+    let mut scene = over(
+        &source,
+        "freshness: snapshot, complete: true, export_lag: 1ms, writes: [{ path: '/users/{key}' }]",
+    );
     scene.await_answers();
     publish(200..1000);
     scene.gate.await_set("the smaller list", |set| set["filter"]["keys"] == 800);
     assert_eq!(scene.gate.metric("export_shrunk", ""), 0.0);
     assert_finds_all(&mut scene, 200..1000);
     scene.assert_spares_misses();
+
+    let before = std::time::SystemTime::now();
+    scene.client.send(&format!("PUT /users/{}", stored(1000)), &[], "");
+    eventually("the write is settled", || {
+        publish(200..1001);
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        scene.gate.set_status()["export"]["learned_keys"] == 0
+    });
+    std::fs::write(folder.path().join("old"), lines(200..1000)).unwrap();
+    std::fs::File::open(folder.path().join("old")).unwrap().set_modified(before).unwrap();
+    std::fs::rename(folder.path().join("old"), folder.path().join("keys")).unwrap();
+    scene.gate.await_set("the older list", |set| set["export"]["keys"] == 800);
+    scene.assert_finds(&stored(1000));
 }
 
 #[test]
@@ -238,4 +254,61 @@ fn a_filter_file_that_is_replaced_by_smaller_ones_loses_no_key() {
         scene.gate.await_set("a larger file", |set| set["export"]["keys"] == 2000);
         assert_finds_all(&mut scene, if freshness == "live" { 2000..4000 } else { 0..1500 });
     }
+}
+
+#[test]
+fn a_bad_export_leaves_a_set_of_integers_as_it_was_and_an_odd_row_is_one_row() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let rows: String = (1000..1200).map(|id| format!("{id},\"a\",b\n")).collect();
+    std::fs::write(&file, format!("id,x,y\n7,5\" disk,b\n{rows}")).unwrap();
+    let mut scene =
+        over(&format!("file: {}, column: id", file.path().display()), "freshness: live");
+    scene.gate.await_set("the list", |set| set["export"]["keys"] == 201);
+    std::fs::write(&file, format!("id,x,y\n{rows}\x01,a,b\n")).unwrap();
+    scene.gate.await_set("the error", |set| set["scan_error"].is_string());
+    std::fs::write(&file, format!("id,x,y\n{rows}")).unwrap();
+    let mut numbers = 5000..;
+    eventually("answers", || scene.denies(&numbers.next().unwrap().to_string()));
+    assert_eq!(scene.gate.metric("export_shrunk", ""), 0.0);
+}
+
+#[test]
+fn a_cut_export_cannot_stand_for_a_lost_filter() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines(0..100)).unwrap();
+    let mut scene =
+        over(&format!("file: {}", file.path().display()), "freshness: snapshot, export_lag: 1ms");
+    scene.await_answers();
+    let filter = scene.gate.folder().join("state/users.filter");
+    scene.restart("TERM", || {
+        std::fs::write(&filter, "").unwrap();
+        std::fs::write(&file, lines(0..10)).unwrap();
+    });
+    scene.gate.await_set("the loss", |set| set["export"].to_string().contains("lost filter"));
+    scene.assert_finds(&stored(99));
+    eventually("a whole export settles it", || {
+        std::fs::write(&file, lines(0..100)).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        scene.gate.set_status()["state"] == "current"
+    });
+    scene.assert_spares_misses();
+}
+
+#[test]
+fn a_304_with_a_later_time_is_a_new_export() {
+    let server = Service::start(|request| match request.header("if-none-match") {
+        Some(_) => {
+            "HTTP/1.1 304 Same\r\nLast-Modified: Tue, 02 Jan 2024 00:00:00 GMT\r\n\r\n".into()
+        }
+        None => respond(
+            200,
+            &["ETag: \"1\"", "Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT"],
+            &lines(0..9),
+        ),
+    });
+    let scene = over(&format!("url: 'http://{}/keys'", server.address), "freshness: snapshot");
+    scene.gate.await_set("the list", |set| set["scans"] == 1);
+    scene.gate.act("/sets/users/rebuild");
+    scene.gate.await_set("the poll", |set| set["scans"] == 2);
+    assert_eq!(server.requests(), 3);
 }

@@ -151,7 +151,7 @@ impl Bench {
 
     pub fn standing(&mut self, target: &str) -> String {
         self.with_visit(target, |bench, visit| {
-            let plain = bench.route.screen(visit.request, visit.key).unwrap();
+            let plain = bench.route.screen(visit.request).unwrap();
             let standing = bench.learner.standing(&bench.learner.case(&plain, holds_keys), false);
             format!("{standing:?}").split('(').next().unwrap().into()
         })
@@ -160,7 +160,7 @@ impl Bench {
     fn get(&mut self, target: &str) -> Reply {
         self.now = self.now + self.pace;
         self.with_visit(target, |bench, visit| {
-            let plain = bench.route.screen(visit.request, visit.key).unwrap();
+            let plain = bench.route.screen(visit.request).unwrap();
             let case = bench.learner.case(&plain, holds_keys);
             if let Standing::Ready(template) = bench.learner.standing(&case, true) {
                 let mut wire = Wire::default();

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Export, History};
 use crate::keyfilter::KeyFilter;
-use crate::source::{BuildOrder, Built, Sizing, scan_into};
+use crate::source::{BuildOrder, Built, scan_into};
 
 /// Of a set whose source is a filter file.
 const MAX_EARLIER_FILES: usize = 4;
@@ -15,14 +15,15 @@ impl Export {
     /// Without an `earlier` filter, the export stands alone.
     pub(super) fn accumulate(
         &self,
-        sizing: Sizing,
+        order: BuildOrder,
         earlier: Option<Arc<KeyFilter>>,
         history: &mut History,
     ) -> Result<Built> {
+        let sizing = order.sizing;
         let build = |keys| self.source.build(BuildOrder::urgent(sizing, keys));
         let Some(earlier) = earlier else {
             history.forget_earlier_exports();
-            return build(history.latest_keys);
+            return build(order.expected_keys);
         };
         if !self.source.can_scan() {
             let built = build(0)?;
@@ -62,11 +63,13 @@ impl Export {
         new: &Built,
         history: &mut History,
     ) -> Result<()> {
-        if self.settings.snapshot.is_none() && new.count >= history.most_keys {
+        let is_authority = self.settings.snapshot.is_none();
+        if is_authority && new.count >= history.most_keys {
             history.forget_earlier_exports();
         } else if !earlier.filter.is_copy_of(&new.keys.filter) {
             ensure!(
-                history.older.len() < MAX_EARLIER_FILES || history.drop_one_like(new.count),
+                history.older.len() < MAX_EARLIER_FILES
+                    || history.drop_one_like(new.count, is_authority),
                 "the file has shrunk too many times; if it is complete, accept the export or set complete: true"
             );
             history.retire(earlier);

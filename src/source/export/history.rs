@@ -73,9 +73,11 @@ impl History {
         self.older.push(OlderFilter { keys: Some(keys), id, export_keys });
     }
 
-    /// Drops the oldest filter beside which an export of this many keys is not shrunk, if any.
-    pub(super) fn drop_one_like(&mut self, keys: u64) -> bool {
-        let index = self.older.iter().position(|older| !is_shrunk(keys, older.export_keys));
+    /// Drops the oldest filter whose export had no more keys. If the file `is_authority`, one that
+    /// is not shrunk may replace any but the first. Says whether one was dropped.
+    pub(super) fn drop_one_like(&mut self, keys: u64, is_authority: bool) -> bool {
+        let index = self.older.iter().position(|older| keys >= older.export_keys);
+        let index = index.or((is_authority && !is_shrunk(keys, self.most_keys)).then_some(1));
         index.map(|index| self.older.remove(index)).is_some()
     }
 

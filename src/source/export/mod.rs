@@ -97,10 +97,11 @@ impl Export {
         is_accepted: bool,
     ) -> anyhow::Result<(Built, History)> {
         let held = held.or_else(|| History::load(&self.settings));
+        let is_first = held.is_none();
         let (keys, mut history) = held.map_or_else(Default::default, |held| (Some(held.0), held.1));
         let earlier = keys.filter(|_| !is_accepted && !self.settings.is_complete);
         let may_be_empty = earlier.is_some() || is_accepted;
-        let mut built = self.accumulate(order.sizing, earlier, &mut history)?;
+        let mut built = self.accumulate(order, earlier, &mut history)?;
         anyhow::ensure!(
             built.count > 0 || may_be_empty,
             "{} holds no key; if that is right, accept the export",
@@ -108,7 +109,19 @@ impl Export {
         );
         let (earlier_time, Scan { modified, conditions, .. }) = (history.modified, &built.scan);
         let sighting = Sighting::new(*modified, conditions, built.started);
-        history.record(built.count, sighting.modified(), conditions.clone());
+        let is_whole = is_accepted || self.settings.is_complete;
+        if let Some(writes) = self.writes.as_ref().filter(|_| is_first && !is_whole) {
+            history.most_keys = writes.most_keys();
+        }
+        // An older export that replaces a newer one lacks the writes which that one settled.
+        if self.settings.is_complete && sighting.modified() < earlier_time {
+            history.covers = Time::default();
+        }
+        history.record(
+            built.count - built.scan.surplus_keys,
+            sighting.modified(),
+            conditions.clone(),
+        );
         if history.is_shrunk() {
             warn!(
                 set = self.settings.set,
@@ -121,6 +134,7 @@ impl Export {
         let is_sound = !history.is_shrunk() && built.scan.cursor.catch_up(&[], &mut |_| {}).is_ok();
         let mut settlement = None;
         if let Some(writes) = &self.writes {
+            writes.note_size(history.most_keys, is_first && history.is_shrunk())?;
             let due = writes.due(sighting, is_sound, earlier_time, &mut history.covers)?;
             let new_keys = due.keys.iter().filter(|key| !built.keys.may_contain(key));
             new_keys.for_each(|key| built.keys.insert_untyped(key));

@@ -52,7 +52,14 @@ impl Download {
     }
 
     pub fn has_news(&self, conditions: &HeaderMap) -> Result<bool> {
-        Ok(conditions.is_empty() || self.get(conditions)?.status() != StatusCode::NOT_MODIFIED)
+        if conditions.is_empty() {
+            return Ok(true);
+        }
+        // The same keys with a later time are a new export, which can settle writes.
+        let response = self.get(conditions)?;
+        let modified = response.headers().get(LAST_MODIFIED);
+        let is_newer = modified.is_some() && modified != conditions.get(IF_MODIFIED_SINCE);
+        Ok(is_newer || response.status() != StatusCode::NOT_MODIFIED)
     }
 
     /// Returns when the list was last modified, if the server says, and the headers that ask

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::source::ChangeCheck;
-use crate::source::file_notifier::FileNotifier;
+use crate::source::file_notifier::{FileNotifier, is_local};
 use crate::source::file_state::FileState;
 
 /// Two writes within one tick of the kernel's clock leave the same timestamp.
@@ -15,6 +15,8 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 pub struct FileWatch {
     path: PathBuf,
     pub state: FileState,
+    /// Any other file system can stall, so only the follower may touch it.
+    is_local: bool,
     /// This is `None` once the file has changed.
     notifier: Mutex<Option<FileNotifier>>,
 }
@@ -25,7 +27,7 @@ impl FileWatch {
         let notifier = Mutex::new(Some(FileNotifier::new(vec![path.into()])));
         let state = FileState::of(path)?;
         std::thread::sleep(CLOCK_TICK);
-        Ok(Self { path: path.into(), state, notifier })
+        Ok(Self { path: path.into(), state, is_local: is_local(path), notifier })
     }
 
     /// `inspect` also notices a new mount.
@@ -40,6 +42,6 @@ impl FileWatch {
 
 impl ChangeCheck for FileWatch {
     fn is_unchanged(&self) -> bool {
-        self.check(false)
+        self.is_local && self.check(false)
     }
 }

@@ -39,13 +39,18 @@ pub enum Location {
 
 impl List {
     fn read(&self, sink: &mut dyn FnMut(&str)) -> anyhow::Result<Scan> {
-        let mut numbers = Numbers::AsStored;
-        let mut read =
-            |input: &mut dyn Read| self.reading.read(input, sink).map(|kind| numbers = kind);
+        let (mut numbers, mut surplus_keys) = (Numbers::AsStored, 0);
+        let mut read = |input: &mut dyn Read| {
+            self.reading.read(input, sink).map(|facts| (numbers, surplus_keys) = facts)
+        };
         let (modified, conditions) = match &self.location {
             Location::File(path) => {
                 let scan = watch_file(path)?;
-                return read(&mut File::open(path)?).map(|()| Scan { numbers, ..scan });
+                return read(&mut File::open(path)?).map(|()| Scan {
+                    numbers,
+                    surplus_keys,
+                    ..scan
+                });
             }
             Location::Url(download) => download.read(read)?,
             Location::Command(program) => program.read(read).map(|()| Default::default())?,
@@ -54,6 +59,7 @@ impl List {
             modified: modified.map(Into::into),
             conditions,
             numbers,
+            surplus_keys,
             ..Scan::new(ListCursor::UNWATCHED)
         })
     }

@@ -19,10 +19,10 @@ use crate::source::{Extract, Numbers};
 const SAMPLE_BYTES: u64 = 1 << 16;
 /// A list of numbers may have this many titles, rules and footers.
 const MAX_WORDS_AMONG_NUMBERS: u64 = 8;
-/// The first bytes of files that are easily taken for lists.
+/// The first bytes of files that are easily taken for lists. `?` stands for any byte.
 const OTHER_FORMATS: [(&[u8], &str); 6] = [
     (b"\xfd7zXZ", "compressed with xz; use gzip or zstd, or unpack it with `command`"),
-    (b"BZh9", "compressed with bzip2; use gzip or zstd, or unpack it with `command`"),
+    (b"BZh?1AY&SY", "compressed with bzip2; use gzip or zstd, or unpack it with `command`"),
     (b"PAR1\x15", "a Parquet file; export the keys as text or CSV"),
     (b"PK\x03\x04", "a workbook or a zip archive; save the keys as text or CSV"),
     (b"PGDMP\x01", "a PostgreSQL archive; export the keys with psql"),
@@ -53,10 +53,10 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Also says whether the keys are numbers.
-    pub fn read(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<Numbers> {
+    /// Also says whether the keys are numbers, and how many were other readings of a table's row.
+    pub fn read(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<(Numbers, u64)> {
         let (mut rows, mut numbers, mut words) = (0u64, 0, 0);
-        self.read_cells(input, &mut |cell| {
+        let surplus = self.read_cells(input, &mut |cell| {
             rows += 1;
             let Some(text) = self.extract.as_ref().map_or(Some(cell), |own| own.key(cell)) else {
                 return;
@@ -71,26 +71,30 @@ impl Reading {
         })?;
         ensure!(rows == 0 || numbers + words > 0, "`extract` matches none of the {rows} rows");
         let is_numeric = words <= MAX_WORDS_AMONG_NUMBERS && numbers > words;
-        Ok(if is_numeric { Numbers::Only } else { Numbers::AsStored })
+        Ok((if is_numeric { Numbers::Only } else { Numbers::AsStored }, surplus))
     }
 
-    fn read_cells(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<()> {
+    fn read_cells(&self, input: impl Read, sink: &mut dyn FnMut(&str)) -> Result<u64> {
         let mut text = as_text(decompressed(input)?);
         let mut start = Vec::new();
         text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start)?;
-        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
+        let starts_with = |magic: &[u8]| {
+            start.len() >= magic.len()
+                && magic.iter().zip(&start).all(|(own, byte)| own == byte || *own == b'?')
+        };
+        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| starts_with(magic)) {
             bail!("this is {what}");
         }
         let sample = String::from_utf8_lossy(&start).into_owned();
         let format = self.format.map_or_else(|| self.guess_format(&sample), Ok)?;
         let input = Cursor::new(start).chain(text);
-        match format {
+        let read = match format {
             Format::Lines if self.format.is_none() && self.extract.is_none() => {
                 for_each_line(input, |line| read_line_or_row(line.trim(), sink))
             }
             Format::Lines => for_each_line(input, |line| check_key(line.trim()).map(&mut *sink)),
             Format::Csv | Format::Tsv => {
-                table::read(&sample, input, self.format, self.column.as_deref(), sink)
+                return table::read(&sample, input, self.format, self.column.as_deref(), sink);
             }
             Format::Jsonl => {
                 let field = self
@@ -101,7 +105,8 @@ impl Reading {
                 let pointer = Pointer::try_from(pointer).map_err(anyhow::Error::msg)?;
                 for_each_line(input, |line| read_json(line, field, &pointer, sink))
             }
-        }
+        };
+        read.map(|()| 0)
     }
 
     fn guess_format(&self, sample: &str) -> Result<Format> {

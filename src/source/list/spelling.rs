@@ -41,7 +41,7 @@ pub(super) fn as_integer(text: &str) -> Option<&str> {
 /// Passes the text, and what it is without escapes or a count. A key too many does no harm.
 pub(super) fn all_readings(text: &str, sink: &mut dyn FnMut(&str)) {
     sink(text);
-    if all_bytes(text, |byte| (byte != b'%') & (byte != b':') & (byte != b'\\')) {
+    if all_bytes(text, |byte| (byte != b'%') & (byte != b':') & (byte != b'\\') & (byte != b'+')) {
         return;
     }
     let mut other = |reading: &str| {
@@ -50,6 +50,10 @@ pub(super) fn all_readings(text: &str, sink: &mut dyn FnMut(&str)) {
         }
     };
     other(&percent_decode_str(text).decode_utf8_lossy());
+    // R writes 100000 as 1e+05.
+    if let Ok(number) = text.parse::<f64>() {
+        other(&number.to_string());
+    }
     // Databases double a backslash in their dumps.
     other(&text.replace("\\\\", "\\"));
     if let Some((key, _)) = text.rsplit_once(':').filter(|(_, count)| is_digits(count)) {

@@ -4,6 +4,7 @@
 //! So each line is read alone and in both ways. If neither fits the table, all its cells are keys.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Read;
 
 use anyhow::{Result, bail, ensure};
@@ -70,21 +71,24 @@ fn is_same_header(cell: &str, name: &str) -> bool {
     letters(cell) == letters(name)
 }
 
-/// The separators that split most lines. One that `format` names rules out the others.
+/// The separators that split most lines. One that `format` names rules out the others, if it
+/// splits as many.
 fn likely_delimiters(lines: &[&str], format: Option<Format>) -> Vec<char> {
     let splits = |delimiter: &char| {
         lines.iter().filter(|line| quoted_cells(line, *delimiter).len() > 1).count()
     };
     let most = DELIMITERS.iter().map(splits).max().unwrap_or(0);
     let stated = format.map(|format| if format == Format::Tsv { '\t' } else { ',' });
-    match stated.filter(|stated| splits(stated) * 2 >= most) {
-        Some(stated) if format == Some(Format::Tsv) || splits(&stated) == most => vec![stated],
-        _ if most == 0 => vec![','],
-        _ => DELIMITERS.into_iter().filter(|delimiter| splits(delimiter) * 2 > most).collect(),
+    if let Some(stated) = stated.filter(|stated| splits(stated) == most) {
+        return vec![stated];
     }
+    let is_likely =
+        |own: &char| splits(own) * 2 > most || Some(*own) == stated.or((most == 0).then_some(','));
+    DELIMITERS.into_iter().filter(is_likely).collect()
 }
 
-fn shape_by_header(lines: &[&str], delimiters: &[char], name: &str) -> Result<Shape> {
+/// Returns several if a title or a row looks like the header too.
+fn shapes_by_header(lines: &[&str], delimiters: &[char], name: &str) -> Result<Vec<Shape>> {
     let mut headers = Vec::new();
     for start in 0..lines.len() {
         // A quoted header may go on in the next line.
@@ -97,19 +101,25 @@ fn shape_by_header(lines: &[&str], delimiters: &[char], name: &str) -> Result<Sh
             if let Some(column) = places.next() {
                 let (skipped_lines, width) = (end + 1, cells.len());
                 let shape = Shape { delimiter, skipped_lines, column: Some(column), width };
-                headers.push(((filled(&cells).count() > 1, width > 1), shape, places.next()));
+                headers.push((shape, places.next().is_some()));
             }
         }
     }
-    match headers.into_iter().rev().max_by_key(|(rank, ..)| *rank) {
-        Some((_, shape, None)) => Ok(shape),
-        Some(_) => {
-            bail!("two columns are headed {name:?}; give the right one's position as `column`")
-        }
-        None => bail!(
-            "no column is headed {name:?} in the first {SAMPLED_ROWS} rows; without a header, give its position, such as 1"
-        ),
+    if headers.iter().any(|(shape, _)| shape.width > 1) {
+        headers.retain(|(shape, _)| shape.width > 1);
     }
+    let Some((_, is_doubled)) = headers.first() else {
+        bail!(
+            "no column is headed {name:?} in the first {SAMPLED_ROWS} rows; without a header, give its position, such as 1"
+        )
+    };
+    ensure!(
+        !is_doubled,
+        "two columns are headed {name:?}; give the right one's position as `column`"
+    );
+    let mut seen = HashSet::new();
+    let shapes = headers.into_iter().map(|(shape, _)| shape);
+    Ok(shapes.filter(|shape| seen.insert((shape.delimiter, shape.column, shape.width))).collect())
 }
 
 /// Returns several if the separator is in doubt.
@@ -118,7 +128,7 @@ fn shapes(lines: &[&str], format: Option<Format>, column: Option<&str>) -> Resul
     let position =
         match column.filter(|_| !lines.is_empty()).map(|name| (name, name.parse::<usize>())) {
             Some((_, Ok(position @ 1..))) => Some(position - 1),
-            Some((name, _)) => return Ok(vec![shape_by_header(lines, &delimiters, name)?]),
+            Some((name, _)) => return shapes_by_header(lines, &delimiters, name),
             None => None,
         };
     let shapes = delimiters.into_iter().filter_map(|delimiter| {
@@ -191,13 +201,15 @@ impl Shape {
     }
 }
 
+/// Returns by how many the keys outnumber their rows.
 pub(super) fn read(
     sample: &str,
     input: impl Read,
     format: Option<Format>,
     column: Option<&str>,
     sink: &mut dyn FnMut(&str),
-) -> Result<()> {
+) -> Result<u64> {
+    let mut surplus = 0;
     let lines = sample.split(['\n', '\r']).filter(|line| !line.trim_start().is_empty());
     let shapes = shapes(&lines.take(SAMPLED_ROWS).collect::<Vec<_>>(), format, column)?;
     let (mut skipped_lines, mut is_in_quotes) = (shapes[0].skipped_lines, false);
@@ -212,8 +224,10 @@ pub(super) fn read(
         if keys.len() > 1 {
             keys.sort_unstable();
             keys.dedup();
+            surplus += filled(&keys).skip(1).count() as u64;
         }
         filled(&keys).for_each(&mut *sink);
         Ok(())
-    })
+    })?;
+    Ok(surplus)
 }

@@ -69,7 +69,7 @@ fn what_cannot_be_read_fails_with_its_line_and_cause() {
         (b"id,name\n1,jos\xe9\n", Some("name"), "line 2: this is not UTF-8"),
         (b"{\"name\": \"ann\", \"age\": NaN}", Some("name"), "line 1: JSON has no NaN"),
         (b"\xfd7zXZ\0\0", None, "xz"),
-        (b"BZh91AY&SY", None, "bzip2"),
+        (b"BZh11AY&SY", None, "bzip2"),
         (b"PAR1\x15\x04", Some("name"), "Parquet"),
         (b"{\"name\": \"ann\"}\n{\"nam", Some("name"), "line 2: this is not a JSON object"),
         (b"{\"name\": \"ann\"}\n{}", Some("name"), "line 2: there is no field"),
@@ -129,6 +129,9 @@ fn dumps_and_ambiguous_lines_lose_no_key() {
         ("\tann\n\tbob\n", Some("2"), &["ann", "bob"]),
         ("note,name\nhi, there,ann\nx,Doe,A\n", Some("name"), &["ann", "Doe,A"]),
         ("name,note\nann,\"hi\nbob,x\ncy,\"ho\n", Some("name"), &["ann", "bob", "cy"]),
+        (",name\n0,ann\n1,Name\n2,bob\n", Some("name"), &["ann", "Name", "bob"]),
+        ("Sorted by,name\nname,email\nann,a\n", Some("name"), &["ann"]),
+        ("99999\n1e+05\n", None, &["100000"]),
         (aligned, Some("name"), &["ann", "bob"]),
         (aligned, Some("2"), &["ann", "bob"]),
         (bordered, Some("name"), &["ann", "bob"]),
@@ -157,7 +160,8 @@ fn stated_settings_leave_one_reading() {
     for (reading, file, expected) in [
         (Reading { format: Some(Format::Tsv), ..by_position.clone() }, "ann\tDoe, A", &["ann"][..]),
         (Reading { format: Some(Format::Csv), ..by_position.clone() }, "ann,a\tb", &["ann"]),
-        (Reading { format: Some(Format::Tsv), ..by_position }, "ann,1", &["ann"]),
+        (Reading { format: Some(Format::Csv), ..by_position.clone() }, "id|ann", &["id", "id|ann"]),
+        (Reading { format: Some(Format::Tsv), ..by_position }, "Doe, A", &["Doe", "Doe, A"]),
         (extracting(r"^(\w+):"), "Title, here\n5BAA61E4:12", &["5BAA61E4"]),
         (
             Reading { decode: Some(Decode::Url), ..extracting("[^/]+$") },

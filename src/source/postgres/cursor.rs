@@ -4,18 +4,19 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::PostgresServer;
 use super::connection::Connection;
 use super::log::{Log, MAX_ROWS_AT_ONCE};
-use super::plan::{self, Reading};
+use super::plan::Reading;
+use super::probe::Probe;
 use super::{literal, table_name};
+use crate::clock::Moment;
 use crate::key::StoredKey;
-use crate::source::server::Session;
+use crate::source::server::BarrierConnection;
 use crate::source::tracking::Way;
-use crate::source::{
-    Change, Column, Cursor, Error, KeyQueries, Progress, Result, ServerUrl, Tracking,
-};
+use crate::source::{Change, Cursor, Error, KeyQueries, Part, Progress, Result, Tracking};
+use tokio_postgres::types::Type;
 
-const SNAPSHOT: &str = "SELECT pg_current_snapshot()::text";
 /// While probing, the catalog is only watched for a better or a broken plan.
 const CATALOG_CHECK_WHILE_PROBING: Duration = Duration::from_secs(1);
 
@@ -27,7 +28,9 @@ pub struct PostgresPosition {
 }
 
 pub struct Following {
-    way: Way<String>,
+    way: Way<Probe>,
+    /// Those that have logs.
+    parts: Vec<Part>,
     is_numeric: bool,
     tracking: Tracking,
     /// Yields the snapshot and the catalog's fingerprint, and the log's rows that are new since `$1`.
@@ -44,10 +47,10 @@ impl Following {
         key_queries: &KeyQueries,
         readings: &[Reading],
     ) -> Result<Self> {
-        let columns = key_queries.selection.columns();
+        let parts = key_queries.selection.parts();
         let state = format!(
             "SELECT pg_current_snapshot()::text, ({})",
-            fingerprint(connection, columns).await?
+            fingerprint(connection, parts).await?
         );
         // Before the triggers are checked, so that any later change to them shows.
         let row = connection.client.query_one(&state, &[]).await?;
@@ -57,22 +60,24 @@ impl Following {
             catalog: row.get(1),
         };
         let mut news_query = format!(
-            "SELECT NULL::bool, NULL::bool, concat_ws(' ', s, c) FROM ({state}) state (s, c) WHERE $1::text IS NOT NULL"
+            "SELECT NULL::bool, NULL::bool, NULL::int4, concat_ws(' ', s, c) FROM ({state}) state (s, c) WHERE $1::text IS NOT NULL"
         );
 
         let mut logs = Vec::new();
-        for column in columns {
-            logs.push(Log(column).health(connection).await?);
+        for part in key_queries.selection.followed_parts() {
+            logs.push(Log(part).health(connection).await?);
         }
         let (way, tracking) =
-            Way::choose(logs, plan::probe(connection, key_queries, readings).await?);
+            Way::choose(logs, Probe::plan(connection, key_queries, readings).await?);
         if let Way::Logs = way {
-            for (column, reading) in columns.iter().zip(readings) {
-                news_query += &format!(" UNION ALL {}", Log(column).news(reading.is_numeric()));
+            for (index, (part, reading)) in parts.iter().zip(readings).enumerate() {
+                news_query +=
+                    &format!(" UNION ALL {}", Log(part).news(index, reading.is_numeric()));
             }
         }
         Ok(Self {
             way,
+            parts: parts.into(),
             is_numeric: readings.iter().all(Reading::is_numeric),
             tracking,
             news_query,
@@ -88,13 +93,14 @@ impl Following {
         self.has_log().then_some(()).ok_or_else(Error::no_log_to_resume)
     }
 
-    fn has_log(&self) -> bool {
+    pub fn has_log(&self) -> bool {
         matches!(self.way, Way::Logs)
     }
 
     async fn catch_up(
         &mut self,
         connection: &mut Connection,
+        asked: Moment,
         waiting: &[&str],
         apply: &mut dyn FnMut(Change),
     ) -> Result<Progress> {
@@ -104,10 +110,7 @@ impl Following {
             ));
         }
         if !self.is_busy {
-            let statement = connection.prepared(SNAPSHOT).await?;
-            if connection.client.query_one(&statement, &[]).await?.get::<_, &str>(0)
-                == self.position.snapshot
-            {
+            if connection.snapshot_after(asked).await? == self.position.snapshot {
                 return Ok(Progress::Current);
             }
             self.is_busy = true;
@@ -120,14 +123,11 @@ impl Following {
                 return Ok(Progress::Current);
             }
         }
-        let Way::Probe(query) = &self.way else {
+        let Way::Probe(probe) = &self.way else {
             return Err(Error::Changed("database"));
         };
-        let statement = connection.prepared(query).await?;
-        let found = connection.client.query(&statement, &[&waiting]).await?;
-        found
-            .iter()
-            .for_each(|row| apply(Change::Found(StoredKey::new(row.get(0), self.is_numeric))));
+        let found = probe.run(connection, waiting).await?;
+        found.iter().for_each(|key| apply(Change::Found(StoredKey::new(key, self.is_numeric))));
         Ok(Progress::Probed)
     }
 
@@ -137,15 +137,16 @@ impl Following {
         connection: &mut Connection,
         apply: &mut dyn FnMut(Change),
     ) -> Result<String> {
-        let statement = connection.prepared(&self.news_query).await?;
-        let rows = connection.client.query(&statement, &[&self.position.snapshot]).await?;
+        let rows =
+            connection.ask(&self.news_query, &[(&self.position.snapshot, Type::TEXT)]).await?;
         let oldest_unseen = transaction_id(&self.position.snapshot)?;
         let mut state = None;
         for row in &rows {
-            match (row.get(0), row.get(1), row.get::<_, &str>(2)) {
+            match (row.get(0), row.get(1), row.get::<_, &str>(3)) {
                 (None, _, text) => state = text.split_once(' '),
                 (Some(numeric), Some(added), key) => {
-                    apply(Change::new(StoredKey::new(key, numeric), added))
+                    let part = &self.parts[row.get::<_, i32>(2) as usize];
+                    part.map.apply(Change::new(StoredKey::new(key, numeric), added), apply)
                 }
                 (Some(_), None, deleted) if transaction_id(deleted)? < oldest_unseen => {}
                 (Some(_), None, _) => return Err(Error::gap()),
@@ -170,15 +171,13 @@ fn transaction_id(text: &str) -> Result<u64> {
 /// A query whose result changes with anything that could let a key past the triggers.
 ///
 /// A catalog row's `xmin` changes with every update, so it also shows a change that was undone.
-async fn fingerprint(connection: &Connection, columns: &[Column]) -> Result<String> {
+async fn fingerprint(connection: &Connection, parts: &[Part]) -> Result<String> {
     const WITH_PARTS: &str = "
         WITH RECURSIVE parts (oid) AS (
           SELECT to_regclass(unnest($1::text[]))::oid UNION SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = oid)
         SELECT coalesce(array_agg(oid ORDER BY oid) FILTER (WHERE oid IS NOT NULL), '{}')::text FROM parts";
-    let names: Vec<String> = columns
-        .iter()
-        .flat_map(|column| [table_name(&column.table), Log(column).table()])
-        .collect();
+    let names: Vec<String> =
+        parts.iter().flat_map(|part| [table_name(&part.table), Log(part).table()]).collect();
     let tables = literal(connection.client.query_one(WITH_PARTS, &[&names]).await?.get(0));
     let list = |items: Vec<String>| {
         format!(
@@ -186,8 +185,10 @@ async fn fingerprint(connection: &Connection, columns: &[Column]) -> Result<Stri
             items.iter().map(|item| literal(item)).collect::<Vec<_>>().join(", ")
         )
     };
-    let (names, keys) =
-        (list(names), list(columns.iter().map(|column| column.name.clone()).collect()));
+    let (names, keys) = (
+        list(names),
+        list(parts.iter().flat_map(|part| part.key.names().map(Into::into)).collect()),
+    );
     let prepared = list(lingering_prepared_transactions(connection).await?);
     Ok(format!(
         "SELECT md5(coalesce(string_agg(part, ',' ORDER BY part COLLATE \"C\"), '')) FROM (
@@ -216,16 +217,17 @@ async fn lingering_prepared_transactions(connection: &Connection) -> Result<Vec<
     Ok(lingering)
 }
 
-pub struct PostgresCursor {
-    pub server: ServerUrl,
-    pub session: Session<Connection>,
+pub(super) struct PostgresCursor {
+    pub server: PostgresServer,
+    pub connection: BarrierConnection<Connection>,
     pub following: Following,
 }
 
 impl Cursor for PostgresCursor {
     fn catch_up(&mut self, waiting: &[&str], apply: &mut dyn FnMut(Change)) -> Result<Progress> {
-        self.session.ask(Connection::open(&self.server), async |connection| {
-            self.following.catch_up(connection, waiting, apply).await
+        let asked = Moment::now();
+        self.connection.ask(&self.server, async |connection| {
+            self.following.catch_up(connection, asked, waiting, apply).await
         })
     }
 

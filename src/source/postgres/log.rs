@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::{literal, table_name};
 use crate::source::selection::quote;
 use crate::source::tracking::LogHealth;
-use crate::source::{Column, LOG_ROWS_KEPT, Result};
+use crate::source::{LOG_ROWS_KEPT, Part, Result};
 
 /// With more new rows than this, a scan is as good.
 pub const MAX_ROWS_AT_ONCE: usize = 1_000_000;
@@ -25,9 +25,9 @@ const RECORD: &str = "
 DECLARE old_key text; new_key text; row_number bigint;
 BEGIN
   BEGIN
-    old_key := OLD.{column}::text; new_key := NEW.{column}::text;
+    old_key := {old_key}; new_key := {new_key};
   EXCEPTION WHEN OTHERS THEN -- the column was dropped, or changed its type
-    old_key := NULL; new_key := rtrim(to_jsonb(NEW) ->> {column_literal});
+    old_key := NULL; new_key := {new_key_by_name};
   END;
   IF old_key IS NOT DISTINCT FROM new_key OR to_regclass('{log}') IS NULL THEN RETURN NULL; END IF;
   WITH logged AS (
@@ -68,7 +68,7 @@ ALTER TABLE {log} ENABLE ALWAYS TRIGGER {trigger};
 ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger};
 DO $body$ DECLARE reader name; BEGIN
   FOR reader IN SELECT rolname FROM pg_roles
-    WHERE has_column_privilege(oid, {table_literal}, {column_literal}, 'SELECT') AND rolname !~ '^pg_'
+    WHERE {may_read} AND rolname !~ '^pg_'
       AND (rolbypassrls OR (SELECT NOT relrowsecurity OR pg_has_role(pg_roles.oid, relowner, 'USAGE')
                             FROM pg_class WHERE oid = {table_literal}::regclass))
   LOOP EXECUTE format('GRANT SELECT ON {log}, %s TO %I', pg_get_serial_sequence('{log}', 'n'), reader); END LOOP;
@@ -90,7 +90,7 @@ const IS_SOUND: &str = "
         AND tgqual IS NULL AND tgattr = '' AND prosrc = body))
     FROM (SELECT oid, 29, $4::text FROM parts UNION ALL SELECT to_regclass($2), 8, $5) wanted (oid, kind, body)";
 
-pub struct Log<'a>(pub &'a Column);
+pub struct Log<'a>(pub &'a Part);
 
 impl Log<'_> {
     pub fn table(&self) -> String {
@@ -102,7 +102,16 @@ impl Log<'_> {
     }
 
     fn fill(&self, template: &str) -> String {
-        let (table, column) = (table_name(&self.0.table), &self.0.name);
+        let (part, table) = (self.0, table_name(&self.0.table));
+        let key_in = |row: &str| part.expression(|column| format!("{row}.{}::text", quote(column)));
+        let by_name =
+            part.expression(|column| format!("rtrim(to_jsonb(NEW) ->> {})", literal(column)));
+        let may_read = part.key.names().map(|column| {
+            format!("has_column_privilege(oid, {}, {}, 'SELECT')", literal(&table), literal(column))
+        });
+        // Any write may make a row meet the condition, so each is logged as an addition.
+        let old_key = if part.condition.is_some() { "NULL".into() } else { key_in("OLD") };
+        let may_read = may_read.collect::<Vec<_>>().join(" AND ");
         let values = [
             ("{mark}", MARK_DELETIONS.into()),
             ("{record}", RECORD.into()),
@@ -110,9 +119,11 @@ impl Log<'_> {
             ("{trigger}", self.trigger()),
             ("{kept}", LOG_ROWS_KEPT.to_string()),
             ("{table_literal}", literal(&table)),
-            ("{column_literal}", literal(column)),
             ("{table}", table),
-            ("{column}", quote(column)),
+            ("{may_read}", may_read),
+            ("{old_key}", old_key),
+            ("{new_key}", key_in("NEW")),
+            ("{new_key_by_name}", by_name),
         ];
         values.iter().fold(template.into(), |text, (name, value)| text.replace(name, value))
     }
@@ -158,9 +169,9 @@ impl Log<'_> {
     }
 
     /// Selects the rows that the snapshot in `$1` could not see.
-    pub fn news(&self, numeric: bool) -> String {
+    pub fn news(&self, index: usize, numeric: bool) -> String {
         format!(
-            "(SELECT {numeric}, added, key FROM {} WHERE xid >= pg_snapshot_xmax($1::text::pg_snapshot)
+            "(SELECT {numeric}, added, {index}, key FROM {} WHERE xid >= pg_snapshot_xmax($1::text::pg_snapshot)
               OR xid = ANY (ARRAY(SELECT pg_snapshot_xip($1::text::pg_snapshot))) LIMIT {MAX_ROWS_AT_ONCE})",
             self.table()
         )

@@ -4,57 +4,52 @@ mod connection;
 mod cursor;
 mod log;
 mod plan;
+mod probe;
+mod server;
 mod steadiness;
 
 use futures_util::TryStreamExt;
 
 use super::selection::quote;
-use super::server::Session;
-use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Selection, ServerUrl, Source};
+use super::server::Server;
+use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Selection, Source};
 use crate::key::{Match, StoredKey};
 use connection::Connection;
 use cursor::{Following, PostgresCursor, PostgresPosition};
 use log::Log;
 use plan::Reading;
+pub use server::PostgresServer;
 
 pub struct Postgres {
-    pub server: ServerUrl,
+    pub server: PostgresServer,
     pub key_queries: KeyQueries,
 }
 
 impl Postgres {
-    /// A name in a query is folded to lower case, as PostgreSQL would.
-    pub fn selection(query: &str) -> Selection {
-        match Selection::from_query(query) {
-            Selection::Columns(columns) => {
-                Selection::Columns(columns.iter().map(|column| column.lowercased()).collect())
-            }
-            query => query,
-        }
-    }
-
     fn open(
         &self,
         position: Option<PostgresPosition>,
         mut sink: Option<&mut dyn FnMut(StoredKey)>,
     ) -> Result<Scan> {
-        let mut session = Session::new()?;
-        let (mut following, readings) =
-            session.run(Connection::open(&self.server), async |connection| {
-                connection.client.batch_execute("BEGIN READ ONLY").await?;
-                let readings = Reading::all(connection, &self.key_queries.selection).await?;
-                let following = Following::choose(connection, &self.key_queries, &readings).await?;
-                if let Some(sink) = &mut sink {
-                    read_keys(connection, &readings, sink).await?;
-                }
-                connection.client.batch_execute("COMMIT").await?;
-                Ok((following, readings))
-            })?;
+        let (selection, mut has_parents) = (&self.key_queries.selection, false);
+        let (mut following, readings) = self.server.run(sink.is_some(), async |connection| {
+            connection.begin().await?;
+            let readings = Reading::all(connection, selection).await?;
+            let following = Following::choose(connection, &self.key_queries, &readings).await?;
+            if let Some(sink) = &mut sink {
+                read_keys(connection, selection, &readings, &mut has_parents, sink).await?;
+            }
+            connection.client.batch_execute("COMMIT").await?;
+            Ok((following, readings))
+        })?;
         if let Some(position) = position {
             following.resume_at(position)?;
         }
-        let scan = Scan::new(PostgresCursor { server: self.server.clone(), session, following });
+        let (may_be_probed, connection) = (!following.has_log(), self.server.barrier_connection());
+        let scan = Scan::new(PostgresCursor { server: self.server.clone(), connection, following });
         Ok(Scan {
+            may_be_probed,
+            hides_parents: selection.hides_parents(has_parents),
             gapless: readings.len() == 1,
             numbers: Numbers::declared_if(readings.iter().any(Reading::is_numeric)),
             ..scan
@@ -64,14 +59,17 @@ impl Postgres {
 
 async fn read_keys(
     connection: &Connection,
+    selection: &Selection,
     readings: &[Reading],
+    has_parents: &mut bool,
     sink: &mut dyn FnMut(StoredKey),
 ) -> Result<()> {
     connection
         .client
         .batch_execute("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")
         .await?;
-    for reading in readings {
+    for (index, reading) in readings.iter().enumerate() {
+        let mut sink = selection.sink(index, has_parents, sink);
         let mut rows = std::pin::pin!(connection.client.query_raw(&reading.query, [""; 0]).await?);
         while let Some(row) = rows.try_next().await? {
             sink(StoredKey::new(row.try_get(0)?, reading.is_numeric()));
@@ -90,11 +88,13 @@ impl Source for Postgres {
     }
 
     fn least_match(&self) -> Result<Match> {
-        Session::new()?.run(Connection::open(&self.server), async |connection| {
+        self.server.run(false, async |connection| {
+            connection.begin().await?;
             let mut least = Match::Exact;
             for reading in Reading::all(connection, &self.key_queries.selection).await? {
                 least = least.max(reading.least_match(connection).await?);
             }
+            connection.client.batch_execute("COMMIT").await?;
             Ok(least)
         })
     }
@@ -108,18 +108,17 @@ impl Source for Postgres {
     }
 
     fn log_script(&self, action: LogAction) -> Result<String> {
-        self.key_queries.selection.log_script("BEGIN;\nSET LOCAL lock_timeout = '2s';", |column| {
+        self.key_queries.selection.log_script("BEGIN;\nSET LOCAL lock_timeout = '2s';", |part| {
             match action {
-                LogAction::Install => Log(column).installation(),
-                LogAction::Remove => Log(column).removal(),
+                LogAction::Install => Log(part).installation(),
+                LogAction::Remove => Log(part).removal(),
             }
         })
     }
 
     fn execute(&self, script: &str) -> Result<()> {
-        Session::new()?.run(Connection::open(&self.server), async |connection| {
-            Ok(connection.client.batch_execute(script).await?)
-        })
+        self.server
+            .run(false, async |connection| Ok(connection.client.batch_execute(script).await?))
     }
 }
 

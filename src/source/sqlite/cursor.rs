@@ -1,6 +1,7 @@
 //! Follows a SQLite database from one scan to the next.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,9 @@ use super::database::{BRIEF_PATIENCE, Database};
 use super::log::{Log, Mark};
 use super::probe::Probe;
 use super::scan::Plan;
+use super::wal::WalFollower;
 use super::watch::Watch;
-use crate::source::tracking::{LogHealth, NoProbe, Way};
+use crate::source::tracking::{LogHealth, Way};
 use crate::source::{
     Change, ChangeCheck, Cursor, Error, KeyQueries, Method, Progress, Result, Tracking,
 };
@@ -26,6 +28,8 @@ pub struct SqlitePosition {
 pub struct Following {
     way: Way<Probe>,
     logs: Vec<Log>,
+    /// Used instead of a probe or a rescan, until it misses a change.
+    pub wal: Option<WalFollower>,
     tracking: Tracking,
     pub position: SqlitePosition,
 }
@@ -35,6 +39,7 @@ impl Following {
         Self {
             way: Way::Rescan,
             logs: Vec::new(),
+            wal: None,
             tracking: Tracking::by(Method::Rescan),
             position: SqlitePosition::default(),
         }
@@ -45,11 +50,10 @@ impl Following {
         connection: &Connection,
         key_queries: &KeyQueries,
         plans: &[Plan],
-        is_wal: bool,
     ) -> Result<Self> {
         let mut position =
             SqlitePosition { schema_version: schema_version(connection)?, marks: Vec::new() };
-        let logs: Vec<Log> = key_queries.selection.columns().iter().map(Log::of).collect();
+        let logs: Vec<Log> = key_queries.selection.followed_parts().iter().map(Log::of).collect();
         let mut health = Vec::new();
         for log in &logs {
             health.push(match log.is_installed(connection)? {
@@ -61,9 +65,8 @@ impl Following {
             });
         }
         let probe = Probe::plan(connection, key_queries, plans)?;
-        let probe = if is_wal { probe } else { Err(NoProbe::RollbackJournal) };
         let (way, tracking) = Way::choose(health, probe);
-        Ok(Self { way, logs, tracking, position })
+        Ok(Self { way, logs, wal: None, tracking, position })
     }
 
     pub fn has_log(&self) -> bool {
@@ -73,6 +76,7 @@ impl Following {
     fn read(
         &mut self,
         connection: &Connection,
+        watch: &Watch,
         waiting: &[&str],
         apply: &mut dyn FnMut(Change),
     ) -> Result<Progress> {
@@ -82,6 +86,12 @@ impl Following {
         }
         if schema_version(connection)? != self.position.schema_version {
             return Err(Error::Lost("the schema has changed".into()));
+        }
+        if let Some(wal) = &mut self.wal {
+            match wal.read_rows(connection, watch, apply)? {
+                Some(()) => return Ok(Progress::Current),
+                None => self.wal = None,
+            }
         }
         match &self.way {
             Way::Logs => {
@@ -124,12 +134,13 @@ impl Cursor for SqliteCursor {
         if self.watch.is_unchanged_on_inspection() {
             return Ok(Progress::Current);
         }
-        if matches!(self.following.way, Way::Rescan) {
+        self.following.wal.take_if(|wal| wal.collect(&self.watch).is_none());
+        if matches!(self.following.way, Way::Rescan) && self.following.wal.is_none() {
             return Err(Error::Changed("database"));
         }
         let before = self.following.position.clone();
         let read = self.watch.read(&mut self.database, |database| {
-            self.following.read(&database.connection, waiting, apply)
+            self.following.read(&database.connection, &self.watch, waiting, apply)
         });
         let (stamp, progress) = read.inspect_err(|_| self.following.position = before)?;
         // Only now that the filter has the new keys may the change check vouch for it.
@@ -144,7 +155,17 @@ impl Cursor for SqliteCursor {
     }
 
     fn tracking(&self) -> Tracking {
-        self.following.tracking.clone()
+        let tracking = self.following.tracking.clone();
+        if self.following.wal.is_some() {
+            Tracking { method: Method::Wal, advice: None, ..tracking }
+        } else {
+            tracking
+        }
+    }
+
+    /// A busy WAL is soon overwritten.
+    fn poll_every(&self) -> Duration {
+        Duration::from_millis(if self.following.wal.is_some() { 100 } else { 1000 })
     }
 
     fn position(&self) -> Option<serde_json::Value> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::value::with_key;
 use crate::source::selection::quote;
-use crate::source::{Change, Column, Error, LOG_ROWS_KEPT, Result};
+use crate::source::{Change, Error, LOG_ROWS_KEPT, Part, Result};
 
 /// The latest row that has been read from one log.
 ///
@@ -20,27 +20,38 @@ pub struct Mark {
 }
 
 pub struct Log {
-    column: Column,
+    part: Part,
     name: String,
 }
 
 impl Log {
-    pub fn of(column: &Column) -> Self {
-        let column = column.lowercased();
-        Self { name: format!("bloomgate_{}", column.tag()), column }
+    pub fn of(part: &Part) -> Self {
+        let part = part.lowercased();
+        Self { name: format!("bloomgate_{}", part.tag()), part }
+    }
+
+    fn key_in(&self, row: &str) -> String {
+        self.part.expression(|column| format!("{row}.{}", quote(column)))
     }
 
     /// The name and definition of the table, and then of each trigger.
     ///
     /// The table has no constraint, since a writer's conflict clause would apply to it.
     fn objects(&self) -> [(String, String); 5] {
-        let (log, table, key) = (&self.name, quote(&self.column.table), quote(&self.column.name));
+        let (log, table) = (&self.name, quote(&self.part.table));
         let record = |added: u8, row: &str| {
             format!(
-                "INSERT INTO {log} (added, key, nonce) VALUES ({added}, {row}.{key}, random());"
+                "INSERT INTO {log} (added, key, nonce) VALUES ({added}, {}, random());",
+                self.key_in(row)
             )
         };
-        let (addition, removal) = (record(1, "new"), record(0, "old"));
+        let (addition, mut removal) = (record(1, "new"), record(0, "old"));
+        let mut is_changed =
+            format!("{} COLLATE BINARY IS NOT {}", self.key_in("old"), self.key_in("new"));
+        // Any write may make a row meet the condition, so each is logged as an addition.
+        if self.part.condition.is_some() {
+            (is_changed, removal) = ("1".into(), "SELECT 1;".into());
+        }
         let trigger = |event: &str, definition: String| {
             (format!("{log}_{event}"), format!("CREATE TRIGGER {log}_{event} {definition}"))
         };
@@ -61,7 +72,7 @@ impl Log {
             trigger(
                 "update",
                 format!(
-                    "AFTER UPDATE ON {table} WHEN old.{key} COLLATE BINARY IS NOT new.{key}\nBEGIN {addition}\n  {removal} END"
+                    "AFTER UPDATE ON {table} WHEN {is_changed}\nBEGIN {addition}\n  {removal} END"
                 ),
             ),
         ]
@@ -79,9 +90,9 @@ impl Log {
         let definitions: String =
             self.objects().iter().map(|(_, definition)| format!("{definition};\n")).collect();
         // A trigger on a column that does not exist would fail the service's writes. This fails first.
-        let (table, key) = (quote(&self.column.table), quote(&self.column.name));
+        let (table, key) = (quote(&self.part.table), self.key_in("t"));
         format!(
-            "{}CREATE TABLE {1} AS SELECT t.{key} FROM {table} t LIMIT 0;\nDROP TABLE {1};\n{definitions}INSERT INTO {1} (nonce) VALUES (random());\n",
+            "{}CREATE TABLE {1} AS SELECT {key} FROM {table} t NOT INDEXED LIMIT 0;\nDROP TABLE {1};\n{definitions}INSERT INTO {1} (nonce) VALUES (random());\n",
             self.removal(),
             self.name
         )
@@ -96,15 +107,15 @@ impl Log {
         static RUNS_AFTER: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"(?is)^create\s+trigger\b.*?\bafter\b.*\bbegin\b").expect("a valid pattern")
         });
-        let column = &self.column;
+        let part = &self.part;
         let mut statement = connection.prepare("SELECT name, sql FROM sqlite_schema WHERE lower(tbl_name) IN (?1, ?2) AND sql NOT NULL ORDER BY rowid")?;
-        let present = statement
-            .query_map([&column.table, &self.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let present =
+            statement.query_map([&part.table, &self.name], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let present: Vec<(String, String)> = present.collect::<rusqlite::Result<_>>()?;
         let own = self.objects();
         if !own.iter().all(|object| present.contains(object)) {
             return Ok(Err(format!(
-                "a trigger of the change log of {column} is missing or altered, as after a migration"
+                "a trigger of the change log of {part} is missing or altered, as after a migration"
             )));
         }
         // SQLite runs the newest trigger first. If that fails under `OR FAIL`, or raises `IGNORE` or
@@ -114,13 +125,13 @@ impl Log {
             newer.find(|object| !own.contains(object) && RUNS_AFTER.is_match(&object.1))
         {
             return Ok(Err(format!(
-                "trigger {name:?} is newer than the change log of {column}, and could keep a key out of it"
+                "trigger {name:?} is newer than the change log of {part}, and could keep a key out of it"
             )));
         }
         let last = format!("SELECT id, nonce FROM {} ORDER BY id DESC LIMIT 1", self.name);
         let mark =
             connection.query_row(&last, [], |row| Ok(Mark { id: row.get(0)?, nonce: row.get(1)? }));
-        Ok(mark.optional()?.ok_or_else(|| format!("the change log of {column} was emptied")))
+        Ok(mark.optional()?.ok_or_else(|| format!("the change log of {part} was emptied")))
     }
 
     /// Reports the rows after `mark`, and returns the new mark.
@@ -142,7 +153,9 @@ impl Log {
                 None if next == mark => {}
                 Some(previous) if next.id == previous.id + 1 => {
                     let added = row.get(2)?;
-                    with_key(row.get_ref(3)?, |key| apply(Change::new(key, added)))?;
+                    with_key(row.get_ref(3)?, &mut |key| {
+                        self.part.map.apply(Change::new(key, added), apply)
+                    })?;
                 }
                 _ => return Err(Error::gap()),
             }

@@ -8,12 +8,14 @@ mod raw;
 mod scan;
 mod shortcut;
 mod value;
+mod wal;
 mod watch;
 
 use std::path::PathBuf;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::shared::in_turn;
 use super::{Error, KeyQueries, LogAction, Numbers, Result, Scan, Source};
 use crate::key::{Match, StoredKey};
 use cursor::{Following, SqliteCursor};
@@ -21,6 +23,9 @@ use database::{BRIEF_PATIENCE, Database, SCAN_PATIENCE};
 use log::Log;
 use probe::Probe;
 use scan::Plan;
+#[cfg(feature = "fuzzing")]
+pub use wal::Page;
+use wal::WalFollower;
 use watch::Stamp;
 pub use watch::Watch;
 
@@ -48,22 +53,45 @@ impl Sqlite {
             let plans = Plan::all(database, &self.key_queries.selection)?;
             let following = match self.is_snapshot {
                 true => Following::by_rescan(),
-                false => Following::choose(
-                    &database.connection,
-                    &self.key_queries,
-                    &plans,
-                    watch.is_wal(),
-                )?,
+                false => Following::choose(&database.connection, &self.key_queries, &plans)?,
             };
             Ok((following, plans))
         })?;
         Ok(Opened { database, watch, stamp, plans, following })
     }
+
+    fn read_keys(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
+        const KEYS_BETWEEN_WAL_READS: u64 = 1 << 14;
+        let (selection, mut opened) = (&self.key_queries.selection, self.open()?);
+        let Opened { database, watch, plans, following, stamp } = &mut opened;
+        watch.accept(*stamp);
+        if following.has_log() {
+            plans.iter_mut().for_each(Plan::leave_no_gap);
+        } else if !self.is_snapshot {
+            following.wal = WalFollower::start(database, watch, selection.followed_parts())?;
+        }
+        let (mut has_parents, mut count) = (false, 0u64);
+        for (index, plan) in plans.iter().enumerate() {
+            let mut sink = selection.sink(index, &mut has_parents, sink);
+            plan.run(database, &mut |key| {
+                count += 1;
+                following.wal.take_if(|wal| {
+                    wal.note_key_length(key.text().len());
+                    count.is_multiple_of(KEYS_BETWEEN_WAL_READS) && wal.collect(watch).is_none()
+                });
+                sink(key);
+            })?;
+        }
+        opened.into_scan(selection.hides_parents(has_parents))
+    }
 }
 
 impl Opened {
-    fn into_scan(self) -> Result<Scan> {
+    fn into_scan(self, hides_parents: bool) -> Result<Scan> {
         Ok(Scan {
+            may_be_probed: !self.following.has_log(),
+            hides_parents,
+            surplus_keys: 0,
             // A key can move from a table that is yet to be read to one that has been.
             gapless: matches!(self.plans[..], [Plan { gapless: true, .. }]),
             numbers: Numbers::declared_if(self.plans.iter().any(|plan| plan.numeric)),
@@ -98,13 +126,7 @@ impl Source for Sqlite {
     }
 
     fn scan(&self, sink: &mut dyn FnMut(StoredKey)) -> Result<Scan> {
-        let mut opened = self.open()?;
-        opened.watch.accept(opened.stamp);
-        if opened.following.has_log() {
-            opened.plans.iter_mut().for_each(Plan::leave_no_gap);
-        }
-        opened.plans.iter().try_for_each(|plan| plan.run(&mut opened.database, sink))?;
-        opened.into_scan()
+        in_turn(&self.path.to_string_lossy(), || self.read_keys(sink))
     }
 
     fn resume(&self, position: serde_json::Value) -> Result<Scan> {
@@ -113,13 +135,13 @@ impl Source for Sqlite {
             return Err(Error::no_log_to_resume());
         }
         opened.following.position = serde_json::from_value(position).map_err(Error::unavailable)?;
-        opened.into_scan()
+        opened.into_scan(false)
     }
 
     fn log_script(&self, action: LogAction) -> Result<String> {
-        self.key_queries.selection.log_script("BEGIN IMMEDIATE;", |column| match action {
-            LogAction::Install => Log::of(column).installation(),
-            LogAction::Remove => Log::of(column).removal(),
+        self.key_queries.selection.log_script("BEGIN IMMEDIATE;", |part| match action {
+            LogAction::Install => Log::of(part).installation(),
+            LogAction::Remove => Log::of(part).removal(),
         })
     }
 

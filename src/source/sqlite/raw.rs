@@ -62,8 +62,38 @@ pub fn says_wal(header: &FileHeader) -> bool {
     header[1] == 2
 }
 
-/// Both copies of the WAL index's header, which every commit rewrites.
-pub type WalHeader = [u32; 24];
+/// Both copies of the WAL index's header, which every commit rewrites, and the state of checkpoints.
+pub type WalHeader = [u32; 33];
+
+/// What a [`WalHeader`] says.
+#[derive(Clone, Copy, PartialEq)]
+pub struct WalIndex {
+    pub commits: u32,
+    pub frames: u32,
+    /// Every frame has it, until the WAL is restarted.
+    pub salt: [u8; 8],
+    /// How many frames the latest checkpoint has copied, and set out to copy.
+    checkpoint: [u32; 2],
+}
+
+impl WalIndex {
+    /// Returns `None` while a writer is between the two copies.
+    pub fn of(header: &WalHeader) -> Option<Self> {
+        let salt = [header[8], header[9]].map(u32::to_ne_bytes).as_flattened().try_into().ok()?;
+        let index = Self {
+            commits: header[2],
+            frames: header[4],
+            salt,
+            checkpoint: [header[24], header[32]],
+        };
+        (header[..12] == header[12..24]).then_some(index)
+    }
+
+    pub fn has_checkpointed_since(&self, earlier: &Self) -> bool {
+        let [copied, begun] = earlier.checkpoint;
+        (self.salt, self.checkpoint) != (earlier.salt, earlier.checkpoint) || copied != begun
+    }
+}
 
 /// Takes no lock and makes no system call.
 ///
@@ -80,7 +110,7 @@ pub fn wal_header(connection: &Connection) -> Option<WalHeader> {
     }
     // SAFETY: the region is page-aligned, larger than the header, and mapped until the connection
     // closes. Other processes write to it, hence atomics; relaxed loads also work on read-only pages.
-    let words = unsafe { &*region.cast::<[AtomicU32; 24]>() };
+    let words = unsafe { &*region.cast::<[AtomicU32; 33]>() };
     std::sync::atomic::fence(Ordering::SeqCst);
     Some(std::array::from_fn(|index| words[index].load(Ordering::Relaxed)))
 }

@@ -11,7 +11,7 @@ use super::value::{Saved, with_key};
 use super::{raw, shortcut};
 use crate::key::{Match, StoredKey};
 use crate::source::selection::quote;
-use crate::source::{Column, Error, Result, Selection};
+use crate::source::{Error, Part, Result, Selection};
 
 const TRANSACTION_TIME: Duration = Duration::from_millis(5);
 const KEYS_BETWEEN_CLOCK_READS: usize = 256;
@@ -40,6 +40,8 @@ pub struct Plan {
     /// Whether the keys are declared to be text.
     pub textual: bool,
     pub least_match: Match,
+    /// The keys are declared to be bytes, such as those of a UUID.
+    pub is_binary: bool,
 }
 
 /// Each query yields the key, and last the value that it is ordered by.
@@ -53,11 +55,11 @@ impl Plan {
     pub fn all(database: &mut Database, selection: &Selection) -> Result<Vec<Self>> {
         let connection = &mut database.connection;
         match selection {
-            Selection::Columns(columns) => {
+            Selection::Parts(parts) => {
                 shortcut::install(connection)?;
-                columns.iter().map(|column| Self::for_column(connection, column)).collect()
+                parts.iter().map(|part| Self::for_part(connection, part)).collect()
             }
-            Selection::Query(query) => Ok(vec![Self::for_query(connection, query)?]),
+            Selection::Query(query, _) => Ok(vec![Self::for_query(connection, query)?]),
         }
     }
 
@@ -71,10 +73,14 @@ impl Plan {
         }))?;
         connection.prepare(query).ok();
         connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
-        let statement = connection.prepare(query)?;
         if let Some(name) = functions.iter().find(|name| UNSTEADY_FUNCTIONS.contains(&&**name)) {
             return Err(Error::unsteady(&format!("{name}()")));
         }
+        Self::for_declared(connection, query)
+    }
+
+    fn for_declared(connection: &Connection, query: &str) -> Result<Self> {
+        let statement = connection.prepare(query)?;
         let columns = statement.columns().collect::<Vec<_>>();
         let ([column], true, 0) = (&*columns, statement.readonly(), statement.parameter_count())
         else {
@@ -87,29 +93,59 @@ impl Plan {
         );
         let collation =
             statement.column_metadata(0)?.and_then(|(_, _, _, _, collation, ..)| collation);
+        let is_binary = ["BLOB", "BINARY"].iter().any(|name| declared.contains(name));
         let least_match =
             match collation.map(|name| name.to_bytes().to_ascii_uppercase()).as_deref() {
+                _ if is_binary => Match::Loose,
                 None | Some(b"BINARY") => Match::Exact,
                 Some(b"NOCASE" | b"RTRIM") => Match::CaseInsensitive,
                 Some(_) => Match::Loose,
             };
-        Ok(Self { query: query.into(), pieces: None, gapless: true, numeric, textual, least_match })
+        Ok(Self {
+            query: query.into(),
+            pieces: None,
+            gapless: true,
+            numeric,
+            textual,
+            least_match,
+            is_binary,
+        })
     }
 
-    fn for_column(connection: &mut Connection, column: &Column) -> Result<Self> {
-        let (table, key) = (quote(&column.table), quote(&column.name));
-        let is_table = require_column(connection, column)?;
-        let whole = Self::for_query(connection, &format!("SELECT {key} FROM {table}"))?;
+    pub fn for_column(connection: &Connection, table: &str, column: &str) -> Result<Self> {
+        require_column(connection, table, column)?;
+        // Without an index, so that a collation which only the service knows is not needed.
+        Self::for_declared(
+            connection,
+            &format!("SELECT {} FROM {} NOT INDEXED", quote(column), quote(table)),
+        )
+    }
+
+    fn for_part(connection: &mut Connection, part: &Part) -> Result<Self> {
+        let (table, key) = (quote(&part.table), key_expression(part));
+        let columns = part.key.names().map(|name| Self::for_column(connection, &part.table, name));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        let least_match = columns.iter().map(|own| own.least_match).max().unwrap_or(Match::Exact);
+        let query =
+            Self::for_query(connection, &format!("SELECT {key} FROM {table} NOT INDEXED"))?.query;
+        let numeric =
+            columns[0].numeric && part.key.only_name().is_some() && part.map.extract.is_none();
+        let whole = Self { query, least_match, numeric, ..columns.remove(0) };
+        let is_table = connection
+            .prepare("SELECT 1 FROM pragma_table_list(?1) WHERE type = 'table'")?
+            .exists([&part.table])?;
         // In key order, a row that REPLACE or VACUUM gives a new rowid is still met. Row order is
         // the last resort.
-        let orders = [
-            (key.clone(), true),
-            (format!("{key} COLLATE NOCASE"), true),
-            (format!("{key} COLLATE BINARY"), true),
-            (format!("lower({key})"), true),
-            ("_rowid_".into(), false),
-        ];
-        for (order, gapless) in orders.into_iter().filter(|_| is_table) {
+        let orders = part.key.names().map(quote).flat_map(|name| {
+            [
+                name.clone(),
+                format!("{name} COLLATE NOCASE"),
+                format!("{name} COLLATE BINARY"),
+                format!("lower({name})"),
+            ]
+        });
+        let orders = orders.map(|order| (order, true)).chain([("_rowid_".into(), false)]);
+        for (order, gapless) in orders.filter(|_| is_table) {
             let columns =
                 if order.starts_with(&key) { key.clone() } else { format!("{key}, {order}") };
             let select = |condition: &str| {
@@ -164,18 +200,26 @@ impl Plan {
     }
 }
 
-/// Says whether the column is in an ordinary table, rather than a view or a virtual table.
-fn require_column(connection: &Connection, column: &Column) -> Result<bool> {
-    let names = |query: &str, parameters: &[&String]| -> Result<Vec<String>> {
+/// A row that does not meet the part's condition has NULL for its key.
+pub(super) fn key_expression(part: &Part) -> String {
+    let key = part.expression(quote);
+    if part.condition.is_some() {
+        format!("CASE WHEN {} THEN {key} END", part.filter())
+    } else {
+        key
+    }
+}
+
+fn require_column(connection: &Connection, table: &str, name: &str) -> Result<()> {
+    let names = |query: &str, parameters: &[&str]| -> Result<Vec<String>> {
         let mut statement = connection.prepare(query)?;
         let names = statement.query_map(params_from_iter(parameters), |row| row.get(0))?;
         Ok(names.collect::<rusqlite::Result<_>>()?)
     };
-    let Column { table, name } = column;
     let kind: Option<String> = connection
         .query_row("SELECT type FROM pragma_table_list(?1)", [table], |row| row.get(0))
         .optional()?;
-    let Some(kind) = kind else {
+    if kind.is_none() {
         let tables = names(
             "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%' ORDER BY 1",
             &[],
@@ -184,7 +228,7 @@ fn require_column(connection: &Connection, column: &Column) -> Result<bool> {
             "there is no table {table:?}; the database has: {}",
             tables.join(", ")
         )));
-    };
+    }
     let columns = names("SELECT name FROM pragma_table_xinfo(?1)", &[table])?;
     if !columns
         .iter()
@@ -197,7 +241,7 @@ fn require_column(connection: &Connection, column: &Column) -> Result<bool> {
             columns.join(", ")
         )));
     }
-    Ok(kind == "table")
+    Ok(())
 }
 
 /// Whether SQLite can run the query by a search in an index, with no sort.

@@ -3,10 +3,10 @@
 use rusqlite::types::ValueRef;
 
 use crate::key::StoredKey;
-use crate::source::{Result, text_of_blob};
+use crate::source::{Result, keys_of_blob};
 
 /// Passes a stored value on as a key. NULL is none.
-pub fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<()> {
+pub fn with_key(value: ValueRef, take: &mut dyn FnMut(StoredKey)) -> Result<()> {
     match value {
         ValueRef::Null => {}
         ValueRef::Integer(number) => take(StoredKey::Number(itoa::Buffer::new().format(number))),
@@ -15,7 +15,7 @@ pub fn with_key(value: ValueRef, take: impl FnOnce(StoredKey)) -> Result<()> {
             Ok(text) => take(StoredKey::Text(text)),
             Err(_) => take(StoredKey::Text(&String::from_utf8_lossy(bytes))),
         },
-        ValueRef::Blob(bytes) => take(StoredKey::Text(text_of_blob(bytes)?)),
+        ValueRef::Blob(bytes) => keys_of_blob(bytes, take)?,
     }
     Ok(())
 }

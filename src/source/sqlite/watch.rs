@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::database::{Database, SCAN_PATIENCE};
-use super::raw::{self, FileHeader, WalHeader};
-use crate::source::file_notifier::FileNotifier;
+use super::raw::{self, FileHeader, WalIndex};
+use crate::source::file_notifier::{FileNotifier, is_local};
 use crate::source::file_state::FileState;
 use crate::source::{ChangeCheck, Error, Result};
 
@@ -24,13 +24,15 @@ pub struct Stamp {
 enum Journal {
     /// A commit writes the header before it deletes the journal.
     Rollback(FileHeader),
-    Wal(WalHeader),
+    Wal([u32; 24]),
 }
 
 pub struct Watch {
     path: PathBuf,
     /// In WAL mode, the index that we have mapped.
     wal_index: Option<(PathBuf, FileState)>,
+    /// Any other file system can stall, so only the follower may touch it.
+    is_local: bool,
     state: Mutex<WatchState>,
 }
 
@@ -68,7 +70,12 @@ impl Watch {
             notifier: FileNotifier::new(paths.collect()),
             file: None,
         };
-        Ok(Self { path: path.into(), wal_index, state: Mutex::new(state) })
+        Ok(Self {
+            path: path.into(),
+            wal_index,
+            is_local: is_local(path),
+            state: Mutex::new(state),
+        })
     }
 
     pub fn is_wal(&self) -> bool {
@@ -108,6 +115,21 @@ impl Watch {
         Some(Stamp { file: self.file(state, true)?, journal: self.journal(&state.database)? })
     }
 
+    /// Returns `None` if the file was replaced.
+    pub(super) fn file_now(&self) -> Option<FileState> {
+        self.file(&mut self.state.lock(), true)
+    }
+
+    pub(super) fn wal_index(&self) -> Option<WalIndex> {
+        const ATTEMPTS: usize = 100;
+        (0..ATTEMPTS).take_while(|_| self.is_wal()).find_map(|attempt| {
+            if attempt > 0 {
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            }
+            WalIndex::of(&raw::wal_header(&self.state.lock().database.connection)?)
+        })
+    }
+
     /// From now on, "unchanged" means since this stamp.
     /// With `None`, the database counts as changed.
     pub fn accept(&self, stamp: impl Into<Option<Stamp>>) {
@@ -144,7 +166,8 @@ impl Watch {
     /// Returns `None` if the journal mode is not the one that we found.
     fn journal(&self, database: &Database) -> Option<Journal> {
         match self.is_wal() {
-            true => raw::wal_header(&database.connection).map(Journal::Wal),
+            true => raw::wal_header(&database.connection)
+                .and_then(|header| Some(Journal::Wal(*header.first_chunk()?))),
             false => raw::file_header(&database.connection)
                 .filter(|header| !raw::says_wal(header))
                 .map(Journal::Rollback),
@@ -154,7 +177,7 @@ impl Watch {
 
 impl ChangeCheck for Watch {
     fn is_unchanged(&self) -> bool {
-        self.has_accepted_stamp(false)
+        self.is_local && self.has_accepted_stamp(false)
     }
 
     fn ended_unchanged(&self) -> bool {

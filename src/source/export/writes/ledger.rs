@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::key::{FoldBuffer, Match, parent_of};
+use crate::key::{FoldBuffer, Match, parents_of};
 use crate::source::Presence;
 
 /// Past either limit, further writes count as unknown, which takes one entry for many.
@@ -158,6 +158,6 @@ impl Ledger {
     fn insert(&mut self, key: &str) {
         self.key_bytes += key.len() + BYTES_PER_KEY;
         self.keys.insert(folded(key));
-        self.parents.extend(parent_of(key).map(folded));
+        self.parents.extend(parents_of(key).map(folded));
     }
 }

@@ -128,6 +128,16 @@ impl WriteLog {
         self.sync.lock().timeline.note_unchanged(modified, moment);
     }
 
+    /// The journal keeps the size of the largest export too, in case the saved filter is lost.
+    pub(super) fn most_keys(&self) -> u64 {
+        self.sync.lock().most_keys()
+    }
+
+    /// `has_lost_keys` says that the filter was lost, and that the export is too small to replace it.
+    pub(super) fn note_size(&self, most_keys: u64, has_lost_keys: bool) -> Result<()> {
+        self.sync.lock().note_size(most_keys, has_lost_keys)
+    }
+
     /// Returns the writes that the export settles, which is none unless it `is_sound`. Moves the
     /// filter's mark, `covers`, past them.
     pub(super) fn due(

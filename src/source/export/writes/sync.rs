@@ -19,6 +19,7 @@ use crate::source::sqlite::Watch;
 /// A write whose end is never reported is taken to have ended this long after it began.
 const LONGEST_WRITE: Duration = Duration::from_secs(600);
 const TIMELINE_NOTE: &str = "timeline";
+const SIZE_NOTE: &str = "most_keys";
 const NOTE_EVERY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 const TICK: Duration = Duration::from_millis(1);
 
@@ -130,6 +131,19 @@ impl JournalSync {
             self.journal.set_note(TIMELINE_NOTE, &timeline).ok();
             self.timeline_due = now + slack(self.export_lag).clamp(NOTE_EVERY.0, NOTE_EVERY.1);
         }
+    }
+
+    pub fn most_keys(&self) -> u64 {
+        self.journal.note(SIZE_NOTE).unwrap_or_default()
+    }
+
+    pub fn note_size(&mut self, most_keys: u64, has_lost_keys: bool) -> Result<()> {
+        if most_keys != self.most_keys() {
+            self.journal.set_note(SIZE_NOTE, &most_keys).ok();
+        }
+        let doubt =
+            || WriteEntry::new(WriteState::Unknown("(keys that only a lost filter had)".into()));
+        self.journal.append(has_lost_keys.then(doubt).as_slice())
     }
 
     pub fn due(
