@@ -1,5 +1,7 @@
 //! `bloomgate changelog`
 
+use std::io::Write;
+
 use anyhow::{Context, Result, ensure};
 
 use super::ConfigFile;
@@ -27,10 +29,15 @@ pub enum Action {
 }
 
 pub fn run(Arguments { action, config, set }: Arguments) -> Result<()> {
-    act(action, &config.load()?, set.as_deref())
+    act(action, &config.load()?, set.as_deref(), &mut std::io::stdout())
 }
 
-pub fn act(action: Action, config: &Config, wanted: Option<&str>) -> Result<()> {
+pub fn act(
+    action: Action,
+    config: &Config,
+    wanted: Option<&str>,
+    out: &mut dyn Write,
+) -> Result<()> {
     let sets = config.sets_named(wanted)?.into_iter();
     let sets = sets
         .map(|(name, set)| Ok((name, set.build(name, config)?.1)))
@@ -60,18 +67,18 @@ pub fn act(action: Action, config: &Config, wanted: Option<&str>) -> Result<()> 
                 if let Err(cause) = source.verify() {
                     eprintln!("{name}: warning: {cause}");
                 }
-                println!("-- set {name}\n{script}");
+                writeln!(out, "-- set {name}\n{script}")?;
             }
             Action::Install => {
                 source
                     .verify()
                     .and_then(|()| source.execute(&script))
                     .with_context(|| format!("sets.{name}"))?;
-                println!("{name}: installed the change log of {}", source.describe());
+                writeln!(out, "{name}: installed the change log of {}", source.describe())?;
             }
             Action::Remove => {
                 source.execute(&script).with_context(|| format!("sets.{name}"))?;
-                println!("{name}: removed the change log of {}", source.describe());
+                writeln!(out, "{name}: removed the change log of {}", source.describe())?;
             }
         }
         done += 1;

@@ -9,6 +9,7 @@ mod init;
 mod inspect;
 mod progress;
 mod query;
+mod replay;
 mod serve;
 mod size;
 mod survey;
@@ -42,7 +43,7 @@ enum Command {
     Serve(ConfigFile),
     /// Run a sample service, its database, the proxy and some traffic
     Demo(demo::Arguments),
-    /// Write a config for a database and a service
+    /// Write a config for a known application, or for a source and a service
     Init(init::Arguments),
     /// Test a config against its sources and its service
     Check(check::Arguments),

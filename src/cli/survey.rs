@@ -1,6 +1,6 @@
 //! Asks a real service about stored keys, their respellings and missing keys.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use unicode_normalization::UnicodeNormalization;
 
@@ -9,33 +9,68 @@ use super::trial::{Reply, Trial};
 use crate::decide::Reason;
 use crate::gate::Question;
 use crate::key::{FoldBuffer, Match, is_canonical_integer};
-use crate::route::{BodyKey, Route};
+use crate::message::{Header, Request};
+use crate::route::{BodyKey, Route, RouteKey};
 use crate::source::Source;
 
 const KEYS_OF_EACH_KIND: usize = 4;
 const MISSES: usize = 24;
+/// These are often routes beside a lookup.
+const ROUTE_WORDS: &str = "about admin all api count create current dashboard export feed health help index \
+    latest list login logout me new popular random recent register search self settings signup stats status top";
 const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@').remove(b'/');
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@').remove(b'/').remove(b':');
 
-/// A few keys of each kind that can tell something: plain, with punctuation, and with accents.
-pub fn sample_keys(source: &dyn Source) -> Result<Vec<String>> {
-    let (mut kinds, mut random) =
-        (<[(usize, Vec<String>); 3]>::default(), fastrand::Rng::with_seed(0));
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+/// Returns the `Host` that a key names, if the route's keys name one.
+fn host_in<'a>(route: &Route, key: &'a str) -> Option<&'a str> {
+    let RouteKey::Target(own) = &route.key else { return None };
+    Some(own.template().divide(key)?[own.template().names().position(|name| name == "host")?])
+}
+
+/// Whether the route would judge a request for the key.
+fn fits(route: &Route, key: &str) -> bool {
+    let host = [Header { name: "Host", value: host_in(route, key).unwrap_or("a").as_bytes() }];
+    route.body_key().is_some()
+        || route.target_for(key, encode).is_some_and(|target| {
+            route
+                .screen(&Request { headers: &host, ..Request::get(&target) })
+                .is_ok_and(|plain| plain.key.text == key)
+        })
+}
+
+/// For each route, a few of its keys of each kind: plain, with punctuation, and with accents.
+pub fn sample_keys(source: &dyn Source, routes: &[&Route]) -> Result<Vec<Vec<String>>> {
+    let mut samples = vec![<[(usize, Vec<String>); 3]>::default(); routes.len()];
+    let mut random = fastrand::Rng::with_seed(0);
     WithProgress(source).scan(&mut |key| {
         let key = key.text();
-        let (seen, kept) = &mut kinds[if !key.is_ascii() {
-            2
-        } else {
+        let kind = if key.is_ascii() {
             usize::from(!key.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-        }];
-        *seen += 1;
-        match random.usize(..*seen) {
-            _ if kept.len() < KEYS_OF_EACH_KIND => kept.push(key.into()),
-            place @ ..KEYS_OF_EACH_KIND => kept[place] = key.into(),
-            _ => {}
+        } else {
+            2
+        };
+        for (route, kinds) in routes.iter().zip(&mut samples) {
+            let (seen, kept) = &mut kinds[kind];
+            *seen += 1;
+            let place =
+                if kept.len() < KEYS_OF_EACH_KIND { kept.len() } else { random.usize(..*seen) };
+            // A key with accents is not plain, but its spelling without them may be.
+            if place < KEYS_OF_EACH_KIND
+                && fits(route, &if kind == 2 { without_accents(key) } else { key.into() })
+            {
+                kept.resize(kept.len().max(place + 1), String::new());
+                kept[place] = key.into();
+            }
         }
     })?;
-    Ok(kinds.into_iter().flat_map(|(_, kept)| kept).collect())
+    Ok(samples
+        .into_iter()
+        .map(|kinds| kinds.into_iter().flat_map(|(_, kept)| kept).collect())
+        .collect())
 }
 
 /// The headers of the two kinds of client that most routes have.
@@ -59,6 +94,10 @@ pub struct Survey {
     pub hidden: Vec<String>,
     /// A stored key, and another spelling under which the service found it although the filter would not.
     pub respellings: Vec<(String, String)>,
+    /// The service found a stored key by its first letters.
+    pub finds_prefixes: bool,
+    /// Words that the service found although the set lacks them.
+    pub route_words: Vec<String>,
 }
 
 impl Survey {
@@ -82,24 +121,47 @@ impl Survey {
 pub struct Surveyor<'a> {
     pub trial: &'a Trial,
     pub route: &'a Route,
-    pub host: &'a str,
+    /// Lines like `Name: value`, sent with every request.
+    pub headers: String,
 }
 
 impl Surveyor<'_> {
-    pub fn survey(&self, stored: &[String]) -> Result<Survey> {
-        let mut misses = Vec::new();
-        for model in stored.iter().cycle().take(MISSES * 20) {
-            let key = like(model);
-            if misses.len() < MISSES && self.is_missing(&key)? {
-                misses.push((self.ask(&key)?, key));
+    /// Returns those of the keys that the set lacks and the service has, as far as a status tells.
+    pub fn found_although_missing(&self, keys: &[String]) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for key in keys {
+            if self.is_missing(key)?
+                && self.ask(key)?.status < 400
+                && self.ask(&like(key, true))?.status >= 400
+            {
+                found.push(key.clone());
             }
+        }
+        Ok(found)
+    }
+
+    /// Random keys like the stored ones, which the set lacks.
+    fn missing_keys<'a>(&'a self, stored: &'a [String]) -> impl Iterator<Item = String> + 'a {
+        let models = stored.iter().cycle().take(MISSES * 20);
+        let keys = models.flat_map(|model| {
+            [true, false]
+                .into_iter()
+                .map(|may_grow| like(model, may_grow))
+                .find(|key| fits(self.route, key))
+        });
+        keys.filter(|key| self.is_missing(key).is_ok_and(|is_missing| is_missing))
+    }
+
+    /// Returns `None` if there is no key to try.
+    pub fn survey(&self, stored: &[String]) -> Result<Option<Survey>> {
+        let mut misses = Vec::new();
+        for key in self.missing_keys(stored).take(MISSES) {
+            misses.push((self.ask(&key)?, key));
         }
         let share = |status| misses.iter().filter(|(reply, _)| reply.status == status).count();
         let Some((absent, absent_key)) = misses.iter().max_by_key(|(reply, _)| share(reply.status))
         else {
-            bail!(
-                "no key like the stored ones is plain, or the set is empty; set key_pattern to what your keys look like"
-            );
+            return Ok(None);
         };
         let without = |reply: &Reply, key: &str| {
             String::from_utf8_lossy(&reply.body).to_lowercase().replace(&key.to_lowercase(), "")
@@ -115,6 +177,8 @@ impl Surveyor<'_> {
             found: vec![],
             hidden: vec![],
             respellings: vec![],
+            finds_prefixes: false,
+            route_words: vec![],
         };
         for key in stored {
             let reply = self.ask(key)?;
@@ -124,15 +188,30 @@ impl Surveyor<'_> {
                 continue;
             }
             survey.found.push(key.clone());
-            for spelling in respellings(key) {
-                if self.is_missing(&spelling)? {
+            // A service may redirect a spelling whether or not the key exists.
+            for (spelling, control) in
+                respellings(key).into_iter().zip(respellings(&like(key, false)))
+            {
+                let is_tried = survey.respellings.iter().any(|(_, sent)| *sent == spelling);
+                if !is_tried && self.is_missing(&spelling)? {
                     let other = self.ask(&spelling)?;
-                    if !is_absent(&other, &spelling) && (other.status < 400 || other == reply) {
+                    let is_found = other.status < 400
+                        || (other.status, &other.body) == (reply.status, &reply.body);
+                    let is_redirect = (300..400).contains(&other.status);
+                    if !is_absent(&other, &spelling)
+                        && is_found
+                        && !(is_redirect && self.ask(&control)?.status == other.status)
+                    {
                         survey.respellings.push((key.clone(), spelling));
                     }
                 }
             }
+            let prefix = key[..key.floor_char_boundary(key.len().saturating_sub(2))].to_owned();
+            survey.finds_prefixes |=
+                !is_canonical_integer(key) && !self.found_although_missing(&[prefix])?.is_empty();
         }
+        let words: Vec<_> = ROUTE_WORDS.split_whitespace().map(Into::into).collect();
+        survey.route_words = self.found_although_missing(&words)?;
         for id in ["1", "2", "7"]
             .into_iter()
             .filter(|_| !stored.iter().all(|key| is_canonical_integer(key)))
@@ -143,7 +222,7 @@ impl Surveyor<'_> {
                 survey.respellings.push(("a row".into(), id.into()));
             }
         }
-        Ok(survey)
+        Ok(Some(survey))
     }
 
     /// Sends misses with these headers, and says whether the last ones would have been answered.
@@ -155,17 +234,12 @@ impl Surveyor<'_> {
                 .map(|route| route.requests[&Reason::Observe])
                 .sum::<u64>()
         };
-        let models = stored
-            .iter()
-            .filter(|model| self.is_missing(&like(model)).is_ok_and(|is_missing| is_missing));
-        let mut before = 0;
-        for (sent, model) in
-            models.take(1).collect::<Vec<_>>().into_iter().cycle().take(MISSES).enumerate()
-        {
+        let (models, mut before) = (self.missing_keys(stored).take(1).collect::<Vec<_>>(), 0);
+        for (sent, key) in self.missing_keys(&models).take(MISSES).enumerate() {
             if sent == MISSES / 2 {
                 before = answerable();
             }
-            let mut question = self.question(&like(model));
+            let mut question = self.question(&key)?;
             question.headers = question.headers.map(|own| format!("{own}\n{headers}"));
             self.trial.send(&question)?;
         }
@@ -173,15 +247,17 @@ impl Surveyor<'_> {
     }
 
     fn is_missing(&self, key: &str) -> Result<bool> {
-        Ok(self.trial.explain(&self.question(key))?.is_missing)
+        let Ok(question) = self.question(key) else { return Ok(false) };
+        let explanation = self.trial.explain(&question)?;
+        Ok(explanation.is_missing && explanation.route.as_ref() == Some(&self.route.name))
     }
 
     fn ask(&self, key: &str) -> Result<Reply> {
-        self.trial.send(&self.question(key))
+        self.trial.send(&self.question(key)?)
     }
 
-    fn question(&self, key: &str) -> Question {
-        let encoded = utf8_percent_encode(key, ESCAPED).to_string();
+    fn question(&self, key: &str) -> Result<Question> {
+        let encoded = encode(key);
         let body = self.route.body_key().map(|place| match place {
             BodyKey::Form(name) => ("x-www-form-urlencoded", format!("{name}={encoded}")),
             BodyKey::Json(pointer) => {
@@ -194,50 +270,62 @@ impl Surveyor<'_> {
             .as_ref()
             .map(|(kind, _)| format!("\nContent-Type: application/{kind}"))
             .unwrap_or_default();
-        Question {
-            target: self.route.pattern.target_for(|_| encoded.clone()),
+        let host = host_in(self.route, key).map(|host| format!("Host: {host}"));
+        let lines = self
+            .headers
+            .lines()
+            .map(|line| host.as_deref().filter(|_| line.starts_with("Host:")).unwrap_or(line));
+        Ok(Question {
+            target: self
+                .route
+                .target_for(key, encode)
+                .with_context(|| format!("{key:?} does not fit the route"))?,
             method: body.is_some().then(|| "POST".into()),
-            headers: Some(format!("Host: {}{content_type}", self.host)),
+            headers: Some(lines.collect::<Vec<_>>().join("\n") + &content_type),
             body: body.map(|(_, body)| body),
-        }
+        })
     }
 }
 
-/// A random key that passes whatever validation the model does.
-fn like(model: &str) -> String {
+/// A random key that passes whatever validation the model does. If it `may_grow`, it gets at least
+/// eight letters.
+fn like(model: &str, may_grow: bool) -> String {
     if is_canonical_integer(model) {
         return fastrand::u32(1 << 30..1 << 31).to_string();
     }
+    // What leads up to the last part stays, as in `sha256:`, and so does an extension.
+    let (start, model) = model.split_at(model.rfind(['/', ':']).map_or(0, |mark| mark + 1));
+    let (model, end) =
+        model.split_at(model.rfind('.').filter(|dot| *dot > 0).unwrap_or(model.len()));
     let is_hex = model.len() >= 16
         && model.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-');
     let redraw = |letter: char| match letter {
         _ if !letter.is_alphanumeric() => letter,
         '0'..='9' => fastrand::digit(10),
-        _ if is_hex => fastrand::char('a'..='f'),
-        _ => fastrand::lowercase(),
+        _ if letter.is_uppercase() => fastrand::char('A'..=if is_hex { 'F' } else { 'Z' }),
+        _ => fastrand::char('a'..=if is_hex { 'f' } else { 'z' }),
     };
-    model
-        .chars()
-        .map(redraw)
-        .chain(std::iter::repeat_with(fastrand::lowercase))
-        .take(model.chars().count().max(8))
-        .collect()
+    let letters = model.chars().map(redraw).chain(std::iter::repeat_with(fastrand::lowercase));
+    let length = model.chars().count().max(if may_grow { 8 } else { 0 });
+    format!("{start}{}{end}", letters.take(length).collect::<String>())
 }
 
-fn respellings(key: &str) -> Vec<String> {
+fn without_accents(key: &str) -> String {
+    key.nfkd().filter(char::is_ascii).collect()
+}
+
+/// The same changes in the same order, for any key.
+fn respellings(key: &str) -> [String; 9] {
     let (start, rest) = key.split_at(key.ceil_char_boundary(1));
-    let mut spellings = vec![
+    [
         key.to_uppercase(),
         key.to_lowercase(),
-        key.nfkd().filter(char::is_ascii).collect(),
+        without_accents(key),
         key.replace(|letter: char| !letter.is_alphanumeric(), ""),
         key.replace(['-', '.', ' '], "_"),
         key.replace(['_', '.', ' '], "-"),
         format!("{start}-{rest}"),
         format!("{start}_{}", &rest[rest.ceil_char_boundary(1)..]),
-    ];
-    spellings.sort();
-    spellings.dedup();
-    spellings.retain(|spelling| spelling != key && !spelling.is_empty());
-    spellings
+        format!("{key}-x7q"),
+    ]
 }

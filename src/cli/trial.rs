@@ -17,9 +17,9 @@ pub struct Trial {
     _state: TempDir,
 }
 
-#[derive(Debug, PartialEq)]
 pub struct Reply {
     pub status: u16,
+    pub headers: http::HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -66,6 +66,10 @@ impl Trial {
         self.server.proxy.site().gate.status()
     }
 
+    pub fn site(&self) -> std::sync::Arc<crate::proxy::Site> {
+        self.server.proxy.site()
+    }
+
     pub fn explain(&self, question: &Question) -> Result<Explanation> {
         self.runtime
             .block_on(self.server.proxy.site().gate.explain(question))
@@ -86,6 +90,10 @@ impl Trial {
             Some(body) => self.agent.run(request.body(body)?),
             None => self.agent.run(request.body(())?),
         }?;
-        Ok(Reply { status: response.status().as_u16(), body: response.body_mut().read_to_vec()? })
+        Ok(Reply {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.body_mut().read_to_vec()?,
+        })
     }
 }

@@ -72,7 +72,8 @@ fn each_mistake_is_named_with_its_place_and_its_fix() {
 #[test]
 fn every_shipped_example_is_valid() {
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
-    let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
+    let examples: Vec<_> =
+        examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
     assert!(!examples.is_empty());
     for path in examples {
         Config::load(&path).unwrap();

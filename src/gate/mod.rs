@@ -7,6 +7,7 @@
 mod causes;
 mod counts;
 mod explain;
+mod forecast;
 mod guarded;
 mod learn;
 mod published;
@@ -27,6 +28,7 @@ use crate::traffic::Traffic;
 pub use causes::Advice;
 use counts::RouteCounts;
 pub use explain::{Explanation, Question};
+pub use forecast::Forecast;
 pub use guarded::GuardedRoute;
 pub use saved::RouteFiles;
 pub use status::{RouteState, RouteStatus, Status};

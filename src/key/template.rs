@@ -43,6 +43,18 @@ impl KeyTemplate {
         self.pieces(str::to_owned, &mut value).concat()
     }
 
+    /// Returns one way to make the key from this template. Earlier parts are as long as they can be.
+    pub fn divide<'a>(&self, key: &'a str) -> Option<Vec<&'a str>> {
+        let (mut rest, mut values) = (key.strip_suffix(&self.end)?, Vec::new());
+        for (before, _) in self.parts[1..].iter().rev() {
+            let (start, value) = rest.rsplit_once(before)?;
+            values.insert(0, value);
+            rest = start;
+        }
+        values.insert(0, rest.strip_prefix(&self.parts[0].0)?);
+        values.iter().all(|value| !value.is_empty()).then_some(values)
+    }
+
     /// Returns each text that part `index` may have been in this key, in any letter case, or
     /// `None` if there are too many.
     pub fn values_in<'a>(&self, key: &'a str, index: usize) -> Option<SmallVec<[&'a str; 2]>> {

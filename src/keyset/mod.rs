@@ -82,6 +82,24 @@ pub enum Lookup {
 }
 
 impl Lookup {
+    fn about(self, key: &str, arrived: Moment) -> Self {
+        match self {
+            Self::Missing(proof) => {
+                Self::Missing(Proof { subject: Proof::subject(key, arrived), ..proof })
+            }
+            doubt => doubt,
+        }
+    }
+
+    fn with_readings(self, mut readings: impl Iterator<Item = Self>) -> Self {
+        match (self, readings.find(|own| !matches!(own, Self::Missing(_)))) {
+            // This is no false positive if the service then reads the key as it was sent.
+            (Self::Missing(_), Some(Self::Maybe)) => Self::Ambiguous,
+            (Self::Missing(_), Some(doubt)) => doubt,
+            _ => self,
+        }
+    }
+
     /// Whether the filter lacks the key, be it current or not.
     pub fn lacks_key(self) -> bool {
         matches!(self, Self::Missing(_) | Self::Stale | Self::SlowSource | Self::OpenWrite)
@@ -194,11 +212,19 @@ impl KeySet {
 
     /// Looks a key up for a request that arrived at the given moment. Only a miss ever waits.
     pub async fn lookup(&self, sought: Sought<'_>, arrived: Moment) -> Lookup {
-        match self.lookup_as_of(sought, arrived - self.shared.settings.max_staleness).await {
-            Lookup::Missing(proof) => {
-                Lookup::Missing(Proof { subject: Proof::subject(sought.key, arrived), ..proof })
-            }
-            doubt => doubt,
+        let lookup = self.lookup_as_of(sought, arrived - self.shared.settings.max_staleness).await;
+        lookup.about(sought.key, arrived)
+    }
+
+    /// Takes the filter for current. This is for forecasts, never for answers.
+    pub(crate) fn lookup_in_filter(&self, sought: Sought, arrived: Moment) -> Lookup {
+        let test = |key: &str| self.settle(key, |_| true).unwrap_or(Lookup::Stale);
+        match (test(sought.key), self.other_keys(sought)) {
+            (lookup, _) if !lookup.lacks_key() => lookup,
+            (lookup, Some((readings, _))) => lookup
+                .with_readings(readings.iter().map(|key| test(key)))
+                .about(sought.key, arrived),
+            (_, None) => Lookup::Ambiguous,
         }
     }
 
@@ -222,14 +248,7 @@ impl KeySet {
             [sought.key].into_iter().chain(readings.iter().chain(&parent).map(String::as_str));
         let lookups =
             join_all(keys.map(|key| self.barrier(key, moment, sought.service_time))).await;
-        let doubt =
-            lookups[1..=readings.len()].iter().find(|own| !matches!(own, Lookup::Missing(_)));
-        match (lookups[0], doubt) {
-            // This is no false positive if the service then reads the key as it was sent.
-            (Lookup::Missing(_), Some(Lookup::Maybe)) => Lookup::Ambiguous,
-            (Lookup::Missing(_), Some(doubt)) => *doubt,
-            (lookup, _) => lookup,
-        }
+        lookups[0].with_readings(lookups[1..=readings.len()].iter().copied())
     }
 
     /// Returns the key's other readings, and its parent if only a probe would know of that.

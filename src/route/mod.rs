@@ -118,6 +118,21 @@ impl Route {
         if let RouteKey::Body(place) = &self.key { Some(place) } else { None }
     }
 
+    /// Returns a target whose key is this one, if the route has any. `encode` spells each part.
+    pub fn target_for(&self, key: &str, encode: impl Fn(&str) -> String) -> Option<String> {
+        let RouteKey::Target(own) = &self.key else {
+            return Some(self.pattern.target_for(|_, _| "x".into()));
+        };
+        let (template, parts) = (own.template(), own.template().divide(key)?);
+        let target = self.pattern.target_for(|name, spans_segments| {
+            let part =
+                template.names().position(|own| own == name).map_or("x", |index| parts[index]);
+            if spans_segments { encode(part) } else { encode(part).replace('/', "%2f") }
+        });
+        let fits = self.pattern.values(&Request::get(&target)).is_some();
+        fits.then_some(target)
+    }
+
     /// The key that the request's target may mean, however it is spelled.
     pub fn key_in_target(&self, request: &Request) -> Option<String> {
         let RouteKey::Target(key) = &self.key else { return None };

@@ -103,8 +103,8 @@ impl Pattern {
         Ok(pattern)
     }
 
-    /// The target of a lookup, given what each placeholder is to hold.
-    pub fn target_for(&self, mut value: impl FnMut(&str) -> String) -> String {
+    /// The target of a lookup, given what to put for each name, and whether that may span segments.
+    pub fn target_for(&self, mut value: impl FnMut(&str, bool) -> String) -> String {
         let mut target = String::new();
         for piece in Glob::parse(&self.text).into_iter().flat_map(|glob| glob.0) {
             match piece {
@@ -112,7 +112,9 @@ impl Pattern {
                     target += text.trim_start_matches('/')
                 }
                 Piece::Text(text) => target += &text,
-                Piece::Wildcard { name: Some(name), .. } => target += &value(&name),
+                Piece::Wildcard { name: Some(name), spans_segments } => {
+                    target += &value(&name, spans_segments)
+                }
                 Piece::Wildcard { spans_segments: false, .. } => target += "x",
                 Piece::Wildcard { .. } => {}
             }

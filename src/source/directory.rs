@@ -156,7 +156,8 @@ impl Tree {
             WatchMask::CREATE | WatchMask::MOVED_TO | WatchMask::ONLYDIR | WatchMask::MASK_ADD;
         let watch = self.inotify.watches().add(&path, mask)?.get_watch_descriptor_id();
         let names = self.folders.entry(watch).or_default();
-        names.retain(|name| identity(&self.root.join(&*name)) == identity(&path) && *name != folder);
+        names
+            .retain(|name| identity(&self.root.join(&*name)) == identity(&path) && *name != folder);
         if names.iter().any(|name| folder.starts_with(name)) {
             return Err(io::Error::other("it is a symbolic link to a folder that holds it"));
         }
