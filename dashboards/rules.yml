@@ -14,8 +14,8 @@ groups:
       # Not set_state: a set without traffic can be stale at no cost.
       - record: job_route:bloomgate_doubted:ratio_rate5m
         expr: |
-          sum by (job, route) (rate(bloomgate_requests_total{reason=~"stale|open_write|no_filter"}[5m]))
-            / sum by (job, route) (rate(bloomgate_requests_total{reason=~"missing|observe|stale|open_write|no_filter"}[5m]))
+          sum by (job, route) (rate(bloomgate_requests_total{reason=~"stale|slow_source|open_write|no_filter"}[5m]))
+            / sum by (job, route) (rate(bloomgate_requests_total{reason=~"missing|observe|stale|slow_source|open_write|no_filter"}[5m]))
 
       - record: job_set:bloomgate_filter_false_positives:ratio_rate30m
         expr: |
@@ -62,7 +62,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "Route {{ $labels.route }} forwards most misses, because its filter is missing or behind."
+          summary: "Route {{ $labels.route }} forwards most misses, because its filter is missing or behind, or its source is slow."
           runbook: docs/runbooks.md#bloomgatesourcestale
 
       - alert: BloomgateScanFailing

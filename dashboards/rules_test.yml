@@ -97,6 +97,8 @@ tests:
         values: 0+5x60
       - series: bloomgate_requests_total{job="gate", instance="a", route="loading", outcome="forwarded", reason="no_filter"}
         values: 0+5x60
+      - series: bloomgate_requests_total{job="gate", instance="a", route="distant", outcome="forwarded", reason="slow_source"}
+        values: 0+5x60
       - series: bloomgate_requests_total{job="gate", instance="a", route="fine", outcome="forwarded", reason="stale"}
         values: 0+1x60
       - series: bloomgate_requests_total{job="gate", instance="a", route="fine", outcome="absent", reason="missing"}
@@ -112,15 +114,19 @@ tests:
         exp_alerts:
           - exp_labels: { job: gate, route: user, severity: warning }
             exp_annotations:
-              summary: Route user forwards most misses, because its filter is missing or behind.
+              summary: Route user forwards most misses, because its filter is missing or behind, or its source is slow.
               runbook: docs/runbooks.md#bloomgatesourcestale
           - exp_labels: { job: gate, route: written, severity: warning }
             exp_annotations:
-              summary: Route written forwards most misses, because its filter is missing or behind.
+              summary: Route written forwards most misses, because its filter is missing or behind, or its source is slow.
+              runbook: docs/runbooks.md#bloomgatesourcestale
+          - exp_labels: { job: gate, route: distant, severity: warning }
+            exp_annotations:
+              summary: Route distant forwards most misses, because its filter is missing or behind, or its source is slow.
               runbook: docs/runbooks.md#bloomgatesourcestale
           - exp_labels: { job: gate, route: loading, severity: warning }
             exp_annotations:
-              summary: Route loading forwards most misses, because its filter is missing or behind.
+              summary: Route loading forwards most misses, because its filter is missing or behind, or its source is slow.
               runbook: docs/runbooks.md#bloomgatesourcestale
 
   - name: a lasting failure on one replica fires

@@ -24,6 +24,7 @@
  * @property {number | null} last_scan_seconds
  * @property {string | null} scan_error
  * @property {string | null} stale_because
+ * @property {number} barrier_seconds
  * @property {{method: string, advice: string | null, change_log_fault: string | null} | null} tracking
  * @property {number} negatives
  * @property {number} false_positives
@@ -380,7 +381,7 @@ function setCard(set) {
     facts({
       Source: set.source,
       Filter: filter && `${filter.kind}, match: ${set.match}, built ${duration(filter.age_seconds)} ago`,
-      "Follows by": tracking?.method.replace("_", " "),
+      "Follows by": tracking && `${tracking.method.replace("_", " ").replace("wal", "WAL")}; a check takes ${(set.barrier_seconds * 1000).toFixed(1)} ms`,
       Scans: `${count(set.scans)} done, ${count(set.failed_scans)} failed${set.last_scan_seconds === null ? "" : `; the last took ${duration(set.last_scan_seconds)}`}`,
       Export: exported && `${count(exported.keys)} keys, ${duration(exported.age_seconds)} old; ${count(exported.learned_keys)} more from writes`,
     }),
