@@ -16,14 +16,17 @@ routes:
     <<: &link
       set: links
       mode: $MODE
-      key_pattern: '(?-u)[\w./-]+'
+      # A malformed digest gets an error other than 404, so it is forwarded.
+      key_pattern: '(?-u)[\w./-]+/[0-9a-f]{64}'
       # A revoked credential can test which names exist for this long.
       trust_credentials_for: 10s
   - name: manifest
     path: /v2/{*repo}/manifests/sha256:{hex}
-    key: "{repo}/_manifests/revisions/sha256/{hex}"
+    # The registry also serves a manifest that was uploaded as a blob.
+    key: ["{repo}/_manifests/revisions/sha256/{hex}", "{repo}/_layers/sha256/{hex}"]
     <<: *link
   - name: tag
     path: /v2/{*repo}/manifests/{tag}
     key: "{repo}/_manifests/tags/{tag}"
+    key_pattern: '(?-u)[\w./-]+'
     <<: *link
