@@ -4,7 +4,7 @@ sets:
   projects:
     freshness: live
     # A file's name begins with its project's, and nothing shows where that ends.
-    source: { directory: $DIRECTORY, extract: '([^/]+)-[^/]+$', prefixes: true }
+    source: { directory: $DIRECTORY, extract: '([^/]+)$', prefixes: true }
 
 routes:
   - name: project

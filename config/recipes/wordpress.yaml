@@ -18,14 +18,18 @@ routes:
       set: site
       mode: $MODE
       trailing_slash: optional
-      # A last segment without a letter is a date or a page number.
-      key_pattern: '(?-u)([\w.@+:-]+/)*[\w.@+:-]*[A-Za-z][\w.@+:-]*'
+      # WordPress reads a number as a date, a page or a post's id, as in /7/title, /title-7 and /7.html.
+      # It also joins terms with `+`, and redirects any path that ends in a dot. These are forwarded.
+      key_pattern: |-
+        (?x-u)
+        ( ([\w.@:-]+/){2,} | \d*[A-Za-z_.@:-][\w.@:-]*/ )?
+        ([\w.@:-]*-)? ( \.?\d*[A-Za-z_] | [\d.]+\.[A-GI-Za-gi-z] ) ([\w.@:]*\w)?
       # What WordPress answers without a slug or a file. Add your plugins' paths.
       except: [
         login, admin, dashboard, robots.txt, favicon.ico, sitemap.xml, "wp-sitemap*", "wp-json/**",
-        "search/**", "type/**", "**/*.php/{*more}", "**/feed", "**/rdf", "**/rss", "**/rss2", "**/atom",
-        "**/embed", "**/trackback", "**/page{number}", "**/comment-page-*", "**/wp-atom.php", "**/wp-rdf.php",
-        "**/wp-rss*.php", "**/wp-feed.php", "**/wp-commentsrss2.php", "**/wp-app.php", "**/wp-register.php",
+        "search/**", "**/type/*", "**/*.php/{*more}", "**/feed", "**/rdf", "**/rss", "**/rss2", "**/atom",
+        "**/embed", "**/trackback", "**/page{number}", "**/comment-page-*", "**/*wp-atom.php", "**/*wp-rdf.php",
+        "**/*wp-rss*.php", "**/*wp-feed.php", "**/*wp-commentsrss2.php", "**/*wp-app.php", "**/*wp-register*",
       ]
   - name: nested
     path: /{*folder}/{name}
