@@ -153,7 +153,7 @@ impl Reason {
             Self::SlowSource => "run bloomgate nearer to the database, or set max_staleness",
             Self::Suspended => "add the place where the found keys are stored to the set's source",
             Self::AskFirst => {
-                "set ask_first: false if the set holds every word that the service finds"
+                "set ask_first: false if the set holds every key that the service finds"
             }
             Self::Observe => "set mode: enforce, or wait for the trial to end",
             _ => "none is needed",
@@ -198,7 +198,7 @@ pub fn decide(facts: Facts) -> Decision {
             match (lookup, standing, is_observing) {
                 (Lookup::NoFilter, ..) => Reason::NoFilter,
                 (Lookup::Ambiguous, ..) => Reason::OddKey,
-                (Lookup::Maybe, ..) => Reason::Maybe,
+                (Lookup::Maybe | Lookup::MaybeOtherKey, ..) => Reason::Maybe,
                 (Lookup::Stale, ..) => Reason::Stale,
                 (Lookup::SlowSource, ..) => Reason::SlowSource,
                 (Lookup::OpenWrite, ..) => Reason::OpenWrite,
@@ -237,6 +237,7 @@ mod tests {
             Lookup::NoFilter,
             Lookup::Ambiguous,
             Lookup::Maybe,
+            Lookup::MaybeOtherKey,
             Lookup::Stale,
             Lookup::SlowSource,
             Lookup::OpenWrite,

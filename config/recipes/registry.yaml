@@ -18,6 +18,8 @@ routes:
       mode: $MODE
       # A malformed digest gets an error other than 404, so it is forwarded.
       key_pattern: '(?-u)[\w./-]+/[0-9a-f]{64}'
+      # skopeo asks twice for each missing layer.
+      ask_first: false
       # A revoked credential can test which names exist for this long.
       trust_credentials_for: 10s
   - name: manifest

@@ -15,7 +15,7 @@ routes:
       mode: $MODE
       key_pattern: '(?-u)(@[\w.-]+/)?[A-Za-z0-9][\w.-]*'
       # A revoked token can test which names exist for this long.
-      trust_credentials_for: 10s
+      trust_credentials_for: 1m
   - name: scoped
     path: /@{scope}/{name}
     key: "@{scope}/{name}"

@@ -30,9 +30,15 @@ routes:
         "search/**", "**/type/*", "**/*.php/{*more}", "**/feed", "**/rdf", "**/rss", "**/rss2", "**/atom",
         "**/embed", "**/trackback", "**/page{number}", "**/comment-page-*", "**/*wp-atom.php", "**/*wp-rdf.php",
         "**/*wp-rss*.php", "**/*wp-feed.php", "**/*wp-commentsrss2.php", "**/*wp-app.php", "**/*wp-register*",
+        "**/*index.php",
       ]
   - name: nested
     path: /{*folder}/{name}
     # The whole path may be a file, and WordPress finds a known slug under any parent.
     key: ["{folder}/{name}", "{name}"]
+    <<: *site
+  # Scanners try the site's own scripts in other folders, where only a slug could be meant.
+  - name: script
+    path: /{*folder}/{name}.php
+    key: ["{folder}/{name}.php", "{name}-php"]
     <<: *site

@@ -65,7 +65,9 @@ impl Answer {
         // A condition can turn a success into a 304, but not an error.
         let may_be_unmodified =
             self.template.status < 400 && case.plain.features.has_role(Role::Condition);
-        if !self.keys.covers(case)
+        let is_key_tried = self.keys.covers(case)
+            || self.keys.is_confirmed() && self.evidence.holds_after(case.question(), now);
+        if !is_key_tried
             || may_be_unmodified
             || !self.template.sources.iter().all(|source| source.marks(case).is_some_and(is_shown))
             || self.template.uses_gzip(case).is_none()
@@ -83,7 +85,8 @@ impl Answer {
         for marks in self.template.sources.iter().filter_map(|source| source.marks(case)) {
             self.evidence.grant(marks, Moment::FOREVER);
         }
-        if is_notable {
+        // A key that is alone in its shape, as `/.git/config` may be, can only vouch for itself.
+        if is_notable || self.keys.is_confirmed() && !self.keys.covers(case) {
             self.evidence.grant(case.question(), now + CONFIRMATION_LASTS);
         }
         if self.given_at == Moment::NEVER || now.since(self.given_at) > YOUTH {

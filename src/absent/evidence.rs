@@ -215,6 +215,7 @@ impl Evidence {
 
     /// The service gave another answer, although there was no gap.
     pub fn doubt_all(&mut self, case: &Case) {
+        self.claims.remove(&case.question());
         self.withdraw_access(case);
         assumed_claims(case).for_each(|claim| _ = self.grant(claim, DOUBTED));
         case.features().for_each(|(feature, claim)| self.doubt_value(feature, claim));

@@ -27,6 +27,7 @@ pub struct Settings {
     /// The lease of a credential on any route. Without it, only public routes give leases.
     pub trust_credentials_for: Option<Duration>,
     pub asks_words_first: bool,
+    pub asks_retries: bool,
     pub starts_with_trial: bool,
 }
 
@@ -37,6 +38,7 @@ impl Default for Settings {
             written: None,
             trust_credentials_for: None,
             asks_words_first: true,
+            asks_retries: true,
             starts_with_trial: false,
         }
     }
@@ -224,7 +226,8 @@ impl Learner {
         if is_word && !is_confirmed {
             return Standing::Word;
         }
-        if denials > 0 && !is_confirmed && self.auditor.can_afford_retry(denials, now) {
+        let is_retry = self.settings.asks_retries && denials > 0 && !is_confirmed;
+        if is_retry && self.auditor.can_afford_retry(denials, now) {
             will_deny.then(|| self.auditor.pay_for_retry(now));
             return Standing::Retry;
         }

@@ -151,7 +151,7 @@ async fn query(
     .await;
     let words = lookups.into_iter().map(|lookup| match lookup {
         Lookup::Missing(_) => "no",
-        Lookup::Maybe => "maybe",
+        Lookup::Maybe | Lookup::MaybeOtherKey => "maybe",
         Lookup::NoFilter
         | Lookup::Ambiguous
         | Lookup::Stale

@@ -185,7 +185,9 @@ fn check_routes(
     }
     if has_found == Some(false) {
         let fix = "check that the path and the set's column belong together";
-        findings.add(Level::Unsafe, &place, "the service found none of the stored keys", fix);
+        // Most keys of such a set are prefixes, which the service need not have.
+        let level = if config.sets[set].has_prefixes() { Level::Warning } else { Level::Unsafe };
+        findings.add(level, &place, "the service found none of the stored keys", fix);
     }
     Ok(())
 }

@@ -27,6 +27,8 @@ pub struct LoggedRequest<'a> {
     #[serde(borrow, rename = "path")]
     target: Cow<'a, str>,
     status: u16,
+    /// Our own log has no query, and says this instead.
+    reason: Option<&'a str>,
 }
 
 impl<'a> LoggedRequest<'a> {
@@ -39,7 +41,7 @@ impl<'a> LoggedRequest<'a> {
         let (method, rest) = request.split_once(' ')?;
         let (target, rest) = rest.split_once(' ')?;
         let status = rest.strip_prefix("HTTP/")?.split_once('"')?.1.get(1..4)?.parse().ok()?;
-        Some(Self { method: method.into(), target: target.into(), status })
+        Some(Self { method: method.into(), target: target.into(), status, reason: None })
     }
 }
 
@@ -67,11 +69,16 @@ pub fn run(trial: &Trial, log: &Path, host: &str, output: &Output) -> Result<()>
             ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
         let bar = ProgressBar::new(file.metadata()?.len()).with_style(style);
         for_each_line(decompressed(bar.wrap_read(file))?, |line| {
-            let Some(LoggedRequest { method, target, status }) = LoggedRequest::parse(line) else {
+            let Some(LoggedRequest { method, mut target, status, reason }) =
+                LoggedRequest::parse(line)
+            else {
                 report.unreadable_lines += 1;
                 return Ok(());
             };
             report.requests += 1;
+            if reason == Some(Reason::UnknownParam.label()) {
+                target += "?unlogged";
+            }
             match forecast.judge(&Request { method: &method, target: &target, ..bare }, status) {
                 (Reason::Missing, true) => report.spared += 1,
                 (reason, true) => *report.forwarded.entry(reason).or_default() += 1,

@@ -19,7 +19,6 @@ pub struct Trial {
 
 pub struct Reply {
     pub status: u16,
-    pub headers: http::HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -90,10 +89,6 @@ impl Trial {
             Some(body) => self.agent.run(request.body(body)?),
             None => self.agent.run(request.body(())?),
         }?;
-        Ok(Reply {
-            status: response.status().as_u16(),
-            headers: response.headers().clone(),
-            body: response.body_mut().read_to_vec()?,
-        })
+        Ok(Reply { status: response.status().as_u16(), body: response.body_mut().read_to_vec()? })
     }
 }

@@ -115,6 +115,10 @@ impl SetConfig {
         }))
     }
 
+    pub fn has_prefixes(&self) -> bool {
+        self.source.0.iter().any(SourceConfig::has_prefixes)
+    }
+
     /// Does not touch the source. An export's source is returned bare, without its history.
     pub fn build(&self, name: &str, config: &Config) -> Result<(Settings, Box<dyn Source>)> {
         ensure!(

@@ -89,10 +89,11 @@ impl SourceConfig {
     }
 
     fn key_map(&self) -> KeyMap {
-        KeyMap {
-            extract: self.extract.clone().map(|own| own.0),
-            has_prefixes: self.prefixes == Some(true),
-        }
+        KeyMap { extract: self.extract.clone().map(|own| own.0), has_prefixes: self.has_prefixes() }
+    }
+
+    pub fn has_prefixes(&self) -> bool {
+        self.prefixes == Some(true)
     }
 
     pub fn is_list(&self) -> bool {

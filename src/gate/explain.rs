@@ -129,7 +129,7 @@ impl GuardedRoute {
             .filter(|_| matches!(reason, Reason::Stale | Reason::NoFilter))
             .map(|set| set.status().health);
         let mut causes = Vec::new();
-        if lookup.is_some_and(|lookup| !matches!(lookup, Lookup::Maybe)) {
+        if lookup.is_some_and(|lookup| !matches!(lookup, Lookup::Maybe | Lookup::MaybeOtherKey)) {
             let learner = self.learner.read();
             causes = learner.causes(&self.case(&learner, &plain));
         }

@@ -52,7 +52,7 @@ impl<'a> Forecast<'a> {
                 (Some(feature), _) => Standing::Unlisted(feature.kind),
                 (None, Some(true)) if is_miss || !is_word => Standing::Ready(&self.answer),
                 (None, _) if is_word => Standing::Word,
-                (None, Some(false)) if is_miss => Standing::Retry,
+                (None, Some(false)) if is_miss && guarded.absent.asks_retries => Standing::Retry,
                 (None, _) => Standing::Ready(&self.answer),
             }
         });

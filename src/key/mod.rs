@@ -13,7 +13,7 @@ pub use changes::Changes;
 pub use fold::{FoldBuffer, Match};
 pub use marks::Marks;
 pub use plain::{KeyPosition, KeyTypes, PlainKey, Syntax, decode, is_canonical_integer};
-pub use readings::other_readings;
+pub use readings::{other_readings, stems};
 pub use shape::Shape;
 pub use stored::StoredKey;
 pub use template::KeyTemplate;

@@ -5,7 +5,7 @@ use super::{FoldBuffer, Match, all_bytes};
 
 /// A key with more possible transliterations than this is not judged.
 const MAX_DIGRAPHS: usize = 4;
-const MAX_SUFFIXES: usize = 2;
+const MAX_STEMS: usize = 6;
 
 /// Returns `None` if they cannot be listed, as `123-title` may be read as the id 123.
 /// `matching` is that of the filter, and `probed` that of a probe, which may be tighter.
@@ -21,7 +21,10 @@ pub fn other_readings(key: &str, matching: Match, probed: Match) -> Option<Vec<S
         let octal = u64::from_str_radix(digits, 8).map(|number| number.to_string());
         readings.extend([digits.into()].into_iter().chain(octal));
     }
-    for stem in std::iter::successors(Some(key), |key| without_format(key)).take(1 + MAX_SUFFIXES) {
+    for (count, stem) in [key].into_iter().chain(stems(key)).enumerate() {
+        if count > MAX_STEMS {
+            return None;
+        }
         readings.extend((stem.len() < key.len()).then(|| stem.into()));
         if matching == Match::Loose && !is_hex() {
             add_transliterations(stem, &mut readings)?;
@@ -47,12 +50,15 @@ fn as_slug(key: &str) -> Option<String> {
     Some(segments.collect::<Vec<_>>().join("/")).filter(|slug| slug != key && !slug.is_empty())
 }
 
-/// Turns `ann.json` into `ann`.
-fn without_format(key: &str) -> Option<&str> {
-    let (stem, suffix) = key.rsplit_once('.')?;
-    let is_format = suffix.starts_with(|first: char| first.is_ascii_alphabetic())
-        && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    (is_format && !stem.is_empty()).then_some(stem)
+/// What is left without each suffix, as `ann` of `ann.json` or `ann@2x`. A number is no suffix.
+pub fn stems(key: &str) -> impl Iterator<Item = &str> {
+    let is_mark = |byte: u8| matches!(byte, b'.' | b'@' | b':' | b'+');
+    let has_marks = !all_bytes(key, |byte| !is_mark(byte));
+    let name = if has_marks { key.rfind('/').map_or(1, |slash| slash + 2) } else { key.len() };
+    (name..key.len()).rev().filter(move |at| is_mark(key.as_bytes()[*at])).filter_map(move |at| {
+        let mut suffix = key.bytes().skip(at + 1).take_while(|byte| !is_mark(*byte)).peekable();
+        (suffix.peek().is_none() || !suffix.all(|byte| byte.is_ascii_digit())).then(|| &key[..at])
+    })
 }
 
 /// `Müller` folds to `muller`, and is also written `mueller`. Each digraph may or may not be one.
@@ -95,6 +101,9 @@ mod tests {
         for (key, matching, expected) in [
             ("ann", Match::Loose, Some(&[][..])),
             ("ann.tar.gz", Match::Exact, Some(&["ann.tar", "ann", "ann-tar-gz"])),
+            ("ann.7z", Match::Loose, Some(&["ann"])),
+            ("a.b/ann@2x+", Match::Loose, Some(&["a.b/ann@2x", "a.b/ann"])),
+            ("a.b.c.d.e.f.g.h", Match::Loose, None),
             ("010", Match::Exact, Some(&["10", "8"])),
             ("v1.2", Match::Loose, Some(&[])),
             ("-a--b", Match::Exact, Some(&["a-b"])),

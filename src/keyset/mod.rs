@@ -72,6 +72,8 @@ pub enum Lookup {
     /// The service may read the key as another, such as `007` as 7.
     Ambiguous,
     Maybe,
+    /// The filter lacks the key, but may have another reading of it.
+    MaybeOtherKey,
     /// The filter lacks the key, but may be behind the source.
     Stale,
     /// The filter lacks the key, and the service would answer sooner than the source.
@@ -94,7 +96,7 @@ impl Lookup {
     fn with_readings(self, mut readings: impl Iterator<Item = Self>) -> Self {
         match (self, readings.find(|own| !matches!(own, Self::Missing(_)))) {
             // This is no false positive if the service then reads the key as it was sent.
-            (Self::Missing(_), Some(Self::Maybe)) => Self::Ambiguous,
+            (Self::Missing(_), Some(Self::Maybe)) => Self::MaybeOtherKey,
             (Self::Missing(_), Some(doubt)) => doubt,
             _ => self,
         }

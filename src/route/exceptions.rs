@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use regex::{Regex, RegexBuilder};
 
 use super::glob::Glob;
-use crate::key::{FoldBuffer, Match};
+use crate::key::{FoldBuffer, Match, stems};
 
 #[derive(Debug)]
 pub struct Exceptions {
@@ -34,6 +34,10 @@ impl Exceptions {
     }
 
     pub(super) fn contains(&self, key: &str) -> bool {
+        self.has_exactly(key) || stems(key).any(|stem| self.has_exactly(stem))
+    }
+
+    fn has_exactly(&self, key: &str) -> bool {
         // Folding keeps every ASCII letter and digit, so a long key need not be folded.
         let is_longer = key.len() > self.longest
             && key.bytes().filter(u8::is_ascii_alphanumeric).nth(self.longest).is_some();

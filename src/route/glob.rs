@@ -45,6 +45,19 @@ impl Glob {
         })
     }
 
+    /// Whether two wildcards share a segment, or both span segments.
+    pub fn may_divide_in_several_ways(&self) -> bool {
+        let segments =
+            self.0.split(|piece| matches!(piece, Piece::Text(text) if text.contains('/')));
+        let is_wildcard = |piece: &&Piece| matches!(piece, Piece::Wildcard { .. });
+        let spanning = self
+            .0
+            .iter()
+            .filter(|piece| matches!(piece, Piece::Wildcard { spans_segments: true, .. }));
+        spanning.count() > 1
+            || segments.into_iter().any(|segment| segment.iter().filter(is_wildcard).count() > 1)
+    }
+
     /// Returns a regular expression with a group for each wildcard. If `may_be_no_segment` is set,
     /// `a/**` also matches `a`, and `**/b` also matches `b`.
     pub fn expression(&self, may_be_no_segment: bool) -> String {

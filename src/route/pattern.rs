@@ -20,6 +20,8 @@ pub struct Pattern {
     /// What every matching path starts with.
     prefix: String,
     rest: Rest,
+    /// Divides a path the other way round, if its wildcards could share it in several ways.
+    other_division: Option<Regex>,
     /// The path's wildcards, then an optional last slash, and then the placeholders in the query.
     slots: Vec<Slot>,
     /// Parameters that must have exactly these values.
@@ -80,6 +82,17 @@ impl Pattern {
             request.params().any(|param| param == (name.as_str(), value.as_deref()))
         };
         self.literals.iter().all(is_sent).then_some(values)
+    }
+
+    /// Returns what else the slots could hold, as `{name}-{version}` can in `a-1-rc`.
+    pub(super) fn other_values<'a>(
+        &self,
+        request: &Request<'a>,
+        sent: &Values<'a>,
+    ) -> Option<Values<'a>> {
+        let groups = self.other_division.as_ref()?.captures(request.path_and_query().0)?;
+        let own = groups.iter().skip(1).map(|group| group.map_or("", |own| own.as_str()));
+        Some(own.chain(sent[groups.len() - 1..].iter().copied()).collect())
     }
 
     pub fn slots(&self) -> &[Slot] {
@@ -202,7 +215,20 @@ impl FromStr for Pattern {
                 (start, Rest::Other(regex.map_err(|error| error.to_string())?))
             }
         };
-        Ok(Self { text: text.into(), prefix: prefix.into(), rest, path, slots, literals })
+        let other_division = path.may_divide_in_several_ways().then(|| {
+            let expression = path.expression(true);
+            Regex::new(&format!("(?U)^{}/?$", expression.trim_end_matches('/')))
+        });
+        let other_division = other_division.transpose().map_err(|error| error.to_string())?;
+        Ok(Self {
+            text: text.into(),
+            prefix: prefix.into(),
+            rest,
+            other_division,
+            path,
+            slots,
+            literals,
+        })
     }
 }
 

@@ -42,7 +42,7 @@ impl TargetKey {
         if let Some(name) = templates.iter().flat_map(KeyTemplate::names).find(is_unknown) {
             return Err(format!("key: the path has no {{{name}}}"));
         }
-        let is_simple = matches!((&templates[..], pattern.slots()), ([key], [slot]) if key.only_name() == slot.name());
+        let is_simple = matches!((&templates[..], pattern.slots()), ([key], [slot]) if slot.name().is_some_and(|name| key.only_name() == Some(name)));
         Ok(Self { templates, is_simple })
     }
 
@@ -76,6 +76,11 @@ impl TargetKey {
         if self.is_simple {
             let key = syntax.read(sent[0], slots[0].position())?;
             return Some(Keys { key, aliases: Vec::new(), parent_length: None });
+        }
+        if let Some(other) = pattern.other_values(request, sent)
+            && self.text(pattern, request, &other) != self.text(pattern, request, sent)
+        {
+            return None;
         }
         let mut parts: Vec<(&str, Cow<str>, Cow<str>)> = Vec::new();
         for (slot, raw) in slots.iter().zip(sent.iter().copied()) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use tracing::warn;
@@ -114,6 +114,20 @@ impl Settings {
             }
             _ => bail!("sslmode must be disable, prefer, require, verify-ca or verify-full"),
         };
+        ensure!(
+            self.certificate.is_some() == self.key.is_some(),
+            "sslcert and sslkey must be given together"
+        );
+        if !is_local && matches!(verification, None | Some(Verification::Nothing)) {
+            static WARNING: Once = Once::new();
+            let sslmode = mode.as_deref();
+            WARNING.call_once(|| {
+                warn!(
+                    sslmode,
+                    "a remote database is trusted without a check; use sslmode=verify-full"
+                )
+            });
+        }
         let tls = Tls {
             verification,
             is_optional: matches!(mode.as_deref(), Some("allow" | "prefer" | "preferred")),

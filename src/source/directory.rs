@@ -3,6 +3,7 @@
 //! The kernel queues an event before the call that caused it returns, so reading the queue is a
 //! barrier. Each folder is watched first and listed second, which leaves no gap between the two.
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -12,12 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use inotify::{EventMask, EventOwned, Inotify, WatchDescriptor, WatchMask};
+use inotify::{EventMask, EventOwned, Inotify, WatchMask};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::statfs::{self, FsType};
 use smallvec::SmallVec;
 
-use super::file_notifier::{LOCAL, watch_way_to};
+use super::file_notifier::{LOCAL, visit_way_to};
 use super::{
     Change, ChangeCheck, Cursor, Error, KeyMap, Method, Progress, Result, Scan, Source, Tracking,
 };
@@ -30,6 +31,13 @@ const SILENT_SYSTEMS: [(FsType, &str); 5] = [
     (FsType(0xfe53_4d42u32 as _), "SMB"),
     (statfs::PROC_SUPER_MAGIC, "procfs"),
 ];
+
+const NEW_NAMES: WatchMask = WatchMask::CREATE
+    .union(WatchMask::MOVED_TO)
+    .union(WatchMask::ONLYDIR)
+    .union(WatchMask::MASK_ADD);
+
+const REPLACED: Error = Error::Changed("target of a link, or the directory itself,");
 
 pub struct Directory {
     pub path: PathBuf,
@@ -60,11 +68,11 @@ impl Source for Directory {
             map: self.map.clone(),
             inotify,
             folders: HashMap::default(),
-            links: HashMap::default(),
+            root_identity: identity(&self.path),
             ways: HashSet::default(),
             check: Arc::new(QueueCheck { queue, is_behind: false.into() }),
         };
-        tree.note_link(self.path.clone());
+        tree.watch_way_to(&self.path);
         tree.list(PathBuf::new(), &mut self.map.before(sink))?;
         Ok(Scan::new(tree))
     }
@@ -106,22 +114,24 @@ struct Tree {
     inotify: Inotify,
     /// The relative paths of each watched folder. A link or a move gives it several.
     folders: HashMap<i32, SmallVec<[PathBuf; 1]>>,
-    /// The root and each link that may lead to a folder, with where it led.
-    links: HashMap<PathBuf, Option<(u64, u64)>>,
-    /// The watches on the way to those.
-    ways: HashSet<i32>,
+    root_identity: Option<(u64, u64)>,
+    /// Each name on the way to the root or to a link's target, with the watch of its folder.
+    ways: HashSet<(i32, OsString)>,
     check: Arc<QueueCheck>,
 }
 
 impl Tree {
-    /// Says whether the link leads to a folder.
-    fn note_link(&mut self, path: PathBuf) -> bool {
-        let mut note =
-            |watch: WatchDescriptor| _ = self.ways.insert(watch.get_watch_descriptor_id());
-        watch_way_to(&self.inotify, &path, &mut note).ok();
-        let target = identity(&path);
-        self.links.insert(path, target);
-        target.is_some()
+    /// The path can lead elsewhere only once a folder on the way gains the next name anew.
+    fn watch_way_to(&mut self, path: &Path) {
+        let watched = visit_way_to(path, &mut |step| {
+            let folder =
+                step.parent().and_then(|folder| self.inotify.watches().add(folder, NEW_NAMES).ok());
+            let watch = folder.map(|watch| watch.get_watch_descriptor_id());
+            self.ways.extend(watch.zip(step.file_name().map(Into::into)));
+            Ok(())
+        });
+        // A loop of links leads to no folder.
+        watched.ok();
     }
 
     /// Passes all below the folder. Says whether any folder moved away meanwhile.
@@ -152,9 +162,7 @@ impl Tree {
         sink: &mut dyn FnMut(StoredKey),
     ) -> io::Result<()> {
         let path = self.root.join(folder);
-        let mask =
-            WatchMask::CREATE | WatchMask::MOVED_TO | WatchMask::ONLYDIR | WatchMask::MASK_ADD;
-        let watch = self.inotify.watches().add(&path, mask)?.get_watch_descriptor_id();
+        let watch = self.inotify.watches().add(&path, NEW_NAMES)?.get_watch_descriptor_id();
         let names = self.folders.entry(watch).or_default();
         names
             .retain(|name| identity(&self.root.join(&*name)) == identity(&path) && *name != folder);
@@ -177,7 +185,9 @@ impl Tree {
     }
 
     fn is_link_to_folder(&mut self, path: PathBuf) -> bool {
-        path.is_symlink() && !path.is_file() && self.note_link(path)
+        let may_be = path.is_symlink() && !path.is_file();
+        may_be.then(|| self.watch_way_to(&path));
+        may_be && path.is_dir()
     }
 
     fn take_events(&mut self) -> io::Result<Vec<EventOwned>> {
@@ -193,7 +203,7 @@ impl Tree {
 
     /// Says whether a folder moved away meanwhile, so that its new name is still in the queue.
     fn apply_events(&mut self, sink: &mut dyn FnMut(StoredKey)) -> Result<bool> {
-        let (mut has_moved, mut may_lead_elsewhere) = (false, false);
+        let mut has_moved = false;
         for event in self.take_events().map_err(|error| explain(&self.root, &error))? {
             let watch = event.wd.get_watch_descriptor_id();
             if event.mask.intersects(EventMask::Q_OVERFLOW | EventMask::UNMOUNT) {
@@ -201,7 +211,9 @@ impl Tree {
                     "the kernel has dropped events about the directory".into(),
                 ));
             }
-            may_lead_elsewhere |= self.ways.contains(&watch);
+            if event.name.clone().is_some_and(|name| self.ways.contains(&(watch, name))) {
+                return Err(REPLACED);
+            }
             if event.mask.contains(EventMask::IGNORED) {
                 self.folders.remove(&watch);
             }
@@ -218,21 +230,8 @@ impl Tree {
                 }
             }
         }
-        // The root is always checked, as no event tells of a mount.
-        let links = self.links.iter().filter(|(path, _)| may_lead_elsewhere || **path == self.root);
-        for (path, target) in
-            links.map(|(path, target)| (path.clone(), *target)).collect::<Vec<_>>()
-        {
-            let now = if may_lead_elsewhere && self.note_link(path.clone()) {
-                self.links[&path]
-            } else {
-                identity(&path)
-            };
-            if now != target && (now.is_some() || path == self.root) {
-                return Err(Error::Changed("target of a link, or the directory itself,"));
-            }
-        }
-        Ok(has_moved)
+        // No event tells of a mount.
+        if identity(&self.root) == self.root_identity { Ok(has_moved) } else { Err(REPLACED) }
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::shared::shared;
 pub(super) use system::is_local;
 #[cfg(target_os = "linux")]
-pub(super) use system::{LOCAL, watch_way_to};
+pub(super) use system::{LOCAL, visit_way_to};
 
 pub struct FileNotifier {
     paths: Vec<PathBuf>,
@@ -59,7 +59,7 @@ mod system {
     use std::io;
     use std::path::{Path, PathBuf};
 
-    use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+    use inotify::{EventMask, Inotify, WatchMask};
     use nix::sys::statfs::{self, FsType};
 
     /// On others, such as NFS or a virtual machine's share, a file can change unannounced.
@@ -87,7 +87,7 @@ mod system {
                 if !is_local(path) {
                     return Err(io::ErrorKind::Unsupported.into());
                 }
-                watch_way_to(&notifier.0, path, &mut drop)?;
+                notifier.watch_way_to(path)?;
             }
             Ok(notifier)
         }
@@ -105,40 +105,35 @@ mod system {
                 }
             }
             if moved {
-                paths.iter().try_for_each(|path| watch_way_to(&self.0, path, &mut drop))?;
+                paths.iter().try_for_each(|path| self.watch_way_to(path))?;
             }
             Ok(any)
         }
+
+        fn watch_way_to(&self, path: &Path) -> io::Result<()> {
+            visit_way_to(path, &mut |step| {
+                let mut mask = WatchMask::MOVE_SELF
+                    | WatchMask::DELETE_SELF
+                    | WatchMask::DONT_FOLLOW
+                    | WatchMask::MASK_ADD;
+                // `ATTRIB` includes the loss of a name. On a folder, these would report its files.
+                mask.set(WatchMask::MODIFY | WatchMask::ATTRIB, !step.symlink_metadata()?.is_dir());
+                self.0.watches().add(step, mask).map(drop)
+            })
+        }
     }
 
-    /// Watches the file, and every folder and link on the way to it.
-    pub fn watch_way_to(
-        inotify: &Inotify,
+    /// Visits the path, and every folder and link on the way to it.
+    pub fn visit_way_to(
         path: &Path,
-        note: &mut dyn FnMut(WatchDescriptor),
+        visit: &mut dyn FnMut(&Path) -> io::Result<()>,
     ) -> io::Result<()> {
         let (mut paths, mut links) = (vec![path.to_owned()], 0);
         while let Some(path) = paths.pop() {
             let steps: Vec<_> = path.ancestors().collect();
             for step in steps.iter().rev() {
-                let mut mask = WatchMask::MOVE_SELF
-                    | WatchMask::DELETE_SELF
-                    | WatchMask::DONT_FOLLOW
-                    | WatchMask::MASK_ADD;
-                let kind = step
-                    .symlink_metadata()
-                    .inspect_err(|_| {
-                        // A dangling link comes to life when this folder gains the name.
-                        let gains = WatchMask::CREATE | WatchMask::MOVED_TO | WatchMask::MASK_ADD;
-                        step.parent()
-                            .and_then(|folder| inotify.watches().add(folder, gains).ok())
-                            .map(&mut *note);
-                    })?
-                    .file_type();
-                // `ATTRIB` includes the loss of a name. On a folder, these would report its files.
-                mask.set(WatchMask::MODIFY | WatchMask::ATTRIB, !kind.is_dir());
-                note(inotify.watches().add(step, mask)?);
-                if kind.is_symlink() {
+                visit(step)?;
+                if step.is_symlink() {
                     links += 1;
                     paths.push(step.with_file_name("").join(step.read_link()?));
                 }

@@ -20,11 +20,11 @@ use crate::key::Match;
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Method {
+    /// The kernel's events about a directory.
+    FileEvents,
     ChangeLog,
     /// The pages that SQLite writes to its WAL.
     Wal,
-    /// The kernel's events about a directory.
-    FileEvents,
     Probe,
     Rescan,
 }

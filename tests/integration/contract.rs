@@ -1,19 +1,28 @@
 //! What every live database must do, however its changes are followed.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::harness::*;
 
 const PROBE: &str = "match: exact";
 
-fn following(scene: &Scene) -> String {
-    scene.gate.set_status()["tracking"]["method"].as_str().unwrap_or_default().into()
-}
-
 /// Every request follows a commit, to the key table or another, so the database never rests.
+/// Another client commits about 200 times a second meanwhile.
 fn stays_current_while_busy(database: &dyn Database, settings: &str, method: &str) {
     let mut scenes = [(); 2].map(|()| Scene::over(database, settings));
-    assert_eq!(following(&scenes[0]), method);
+    assert_eq!(scenes[0].following(), method);
+    let (write, (end, ended)) = (database.another_writer(), mpsc::channel::<()>());
+    let other_client = std::thread::spawn(move || {
+        let goes_on =
+            || ended.recv_timeout(Duration::from_millis(4)) == Err(RecvTimeoutError::Timeout);
+        for number in (0..).take_while(|_| goes_on()) {
+            write(&match number % 2 {
+                0 => format!("INSERT INTO users (name) VALUES ('other{}')", fastrand::u64(..)),
+                _ => "INSERT INTO visits VALUES (2)".into(),
+            });
+        }
+    });
     let (races, mut spared) = (10_000, 0);
     for number in 100..100 + races {
         match number % 2 {
@@ -25,9 +34,11 @@ fn stays_current_while_busy(database: &dyn Database, settings: &str, method: &st
         scenes[..replicas].iter_mut().for_each(|scene| scene.assert_finds(&stored(number)));
         if number % 5 == 0 {
             database.execute("INSERT INTO visits VALUES (1)");
-            spared += usize::from(scenes[0].denies(&missing()));
+            spared += usize::from(scenes[0].spares_a_miss());
         }
     }
+    drop(end);
+    other_client.join().unwrap();
     println!("{method}: spared {spared} of {}", races / 5);
     assert!(spared * 100 >= races / 5 * 98, "spared {spared}: {}", scenes[0].gate.status());
 }
@@ -73,7 +84,7 @@ fn keeps_the_contract_with_a_probe(database: &dyn Database) {
     own.await_answers();
     database.insert("YES70000001");
     own.assert_finds("yes70000001");
-    assert_eq!((following(&own), own.spared(100) > 0.9), ("probe".into(), true));
+    assert_eq!((own.following(), own.spared(100) > 0.9), ("probe".into(), true));
 
     let unindexed =
         database.set("").replace("table: users, column: name", "table: visits, column: page");
@@ -122,7 +133,7 @@ fn restarts_warm_only_with_an_unbroken_log(database: &dyn Database, cut_log: &st
     assert!(saved.with_extension("damaged").exists());
 }
 
-fn keeps_the_contract_with_a_log(database: &dyn Database, cut_log: &str) {
+fn keeps_the_contract_with_a_log(database: &dyn Database, cut_log: &str, without_log: &str) {
     database.changelog("install");
     forgets_deleted_keys(database, "cuckoo", 10_000_000);
     forgets_deleted_keys(database, "counting", 20_000_000);
@@ -137,9 +148,9 @@ fn keeps_the_contract_with_a_log(database: &dyn Database, cut_log: &str) {
             .to_string()
             .contains("changelog install")
     );
-    for (action, method) in [("install", "change_log"), ("remove", "rescan")] {
+    for (action, method) in [("install", "change_log"), ("remove", without_log)] {
         database.changelog(action);
-        eventually(method, || scene.denies(&missing()) && following(&scene) == method);
+        eventually(method, || scene.denies(&missing()) && scene.following() == method);
         assert!(scene.gate.set_status()["tracking"]["change_log_fault"].is_null());
     }
 
@@ -153,21 +164,45 @@ fn keeps_the_contract_with_a_log(database: &dyn Database, cut_log: &str) {
     scene.await_answers();
     database.execute("INSERT INTO renames VALUES ('yes90000000')");
     scene.assert_finds("yes90000000");
-    assert_eq!(following(&scene), "change_log");
+    assert_eq!(scene.following(), "change_log");
 }
 
 #[test]
 fn sqlite_with_a_probe() {
-    keeps_the_contract_with_a_probe(&Sqlite::new("wal", 100));
+    keeps_the_contract_with_a_probe(&Sqlite::new("delete", 100));
+}
+
+#[test]
+fn sqlite_by_its_wal_on_default_settings() {
+    let database = Sqlite::new("wal", 100);
+    stays_current_while_busy(&database, "", "wal");
+    may_lag_by_max_staleness_and_no_more(&database, "");
+    survives_a_migration(&database, "");
+}
+
+#[test]
+fn postgres_through_pgbouncer() {
+    for (mode, method) in
+        [("transaction", "probe"), ("transaction", "change_log"), ("session", "probe")]
+    {
+        let database = Postgres::new(100);
+        let pooler = start_pgbouncer(&database, mode);
+        let pooled = Indirect(&database, pooler.port);
+        if method == "change_log" {
+            pooled.changelog("install");
+        }
+        stays_current_while_busy(&pooled, "match: case_insensitive", method);
+        survives_a_migration(&pooled, PROBE);
+    }
 }
 
 #[test]
 fn sqlite_with_a_log() {
-    for journal_mode in ["wal", "delete"] {
+    for (journal_mode, without_log) in [("wal", "wal"), ("delete", "rescan")] {
         let cut = format!(
             "DELETE FROM bloomgate_{CHANGE_LOG}; INSERT INTO bloomgate_{CHANGE_LOG} (nonce) VALUES (1)"
         );
-        keeps_the_contract_with_a_log(&Sqlite::new(journal_mode, 100), &cut);
+        keeps_the_contract_with_a_log(&Sqlite::new(journal_mode, 100), &cut, without_log);
     }
 }
 
@@ -181,6 +216,7 @@ fn postgres_with_a_log() {
     keeps_the_contract_with_a_log(
         &Postgres::new(100),
         &format!("DELETE FROM bloomgate.log_{CHANGE_LOG}"),
+        "rescan",
     );
 }
 
@@ -232,7 +268,7 @@ fn version_1_of_the_change_logs_is_still_followed() {
         scene.assert_finds(&stored(500));
         scene.assert_spares_misses();
         assert_eq!(
-            (following(&scene), scene.gate.set_status()["scans"].take()),
+            (scene.following(), scene.gate.set_status()["scans"].take()),
             ("change_log".into(), 1.into())
         );
     }

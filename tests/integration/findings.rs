@@ -78,7 +78,8 @@ fn a_key_is_denied_only_if_every_likely_reading_of_it_is_absent() {
         eventually("such keys are answered", || {
             (0..5).all(|_| scene.denies(&model.replace('#', &numbers.next().unwrap().to_string())))
         });
-        assert_eq!(scene.client.get(&format!("/users/{key}")).reason(), "odd_key", "{key}");
+        let reason = if key.starts_with("1001") { "odd_key" } else { "maybe" };
+        assert_eq!(scene.client.get(&format!("/users/{key}")).reason(), reason, "{key}");
     }
     scene.assert_spares_misses();
 }

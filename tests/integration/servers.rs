@@ -258,7 +258,7 @@ fn tls_is_verified_and_no_password_is_shown() {
             &with(&format!("sslrootcert={}", authority.display())),
         );
         trusted.await_answers();
-        let untrusted = Scene::start(Service::start(directory), &with("sslmode=require"));
+        let untrusted = Scene::start(Service::start(directory), &with("sslmode=verify-full"));
         untrusted
             .gate
             .await_set("the refusal", |set| set["scan_error"].to_string().contains("sslrootcert"));

@@ -231,7 +231,7 @@ fn a_row_that_stays_when_another_trigger_fails_is_found() {
              CREATE TRIGGER later AFTER INSERT ON users BEGIN {body}; END"
         ));
         let mut scene = Scene::over(&database, "");
-        for (number, method) in [(100, "rescan"), (101, "change_log")] {
+        for (number, method) in [(100, "wal"), (101, "change_log")] {
             eventually(method, || {
                 scene.denies(&missing()) && scene.gate.set_status()["tracking"]["method"] == method
             });

@@ -184,3 +184,18 @@ fn a_page_from_an_outage_goes_within_seconds_and_so_does_what_it_confirmed() {
     bench.miss();
     assert_eq!(bench.standing("/key77777"), "Retry");
 }
+
+#[test]
+fn a_key_that_is_alone_in_its_shape_vouches_only_for_itself() {
+    let mut bench = Bench::taught(not_found);
+    assert!(!bench.get("/.zq/x-Y").is_local && bench.get("/.zq/x-Y").is_local);
+    assert_eq!(bench.standing("/.qz/x-Y"), "Learning");
+}
+
+#[test]
+fn a_retry_is_not_asked_if_the_set_is_said_to_hold_every_key() {
+    let mut bench =
+        Bench::with_settings(Settings { asks_retries: false, ..Settings::default() }, not_found);
+    bench.spared(100);
+    assert!(share(100, |_| bench.get("/key99999").is_local) >= 0.97);
+}

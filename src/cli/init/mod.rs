@@ -138,15 +138,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
             (render(&arguments, route, &choices)?, json!(choices), super::as_lines(&json!(choices)))
         }
     };
+    if arguments.changelog {
+        changelog::act(changelog::Action::Install, &parse(&yaml)?, None, &mut std::io::stderr())?;
+    }
     // A database's URL may hold its password.
     let mode = if yaml.contains("mysql: ") || yaml.contains("postgres: ") { 0o600 } else { 0o644 };
     let created = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(file);
     created
         .and_then(|mut own| own.write_all(yaml.as_bytes()))
         .with_context(|| file.display().to_string())?;
-    if arguments.changelog {
-        changelog::act(changelog::Action::Install, &parse(&yaml)?, None, &mut std::io::stderr())?;
-    }
     let next =
         || format!("{summary}\n\nWritten. Next: bloomgate serve --config {}", file.display());
     arguments.output.print(&facts, next)

@@ -63,8 +63,14 @@ impl App {
                 headers: Some(headers.into()),
                 body: None,
             };
-            if trial.explain(&question)?.is_missing && trial.send(&question)?.status < 400 {
-                bail!("the service finds {target}, so {meaning}");
+            match trial.send(&question)?.status {
+                ..400 if trial.explain(&question)?.is_missing => {
+                    bail!("the service finds {target}, so {meaning}")
+                }
+                ..400 | 404 => {}
+                status => bail!(
+                    "the service answers {status} to {target}; if it needs a credential, give one with --header"
+                ),
             }
         }
         Ok(())

@@ -157,7 +157,10 @@ impl Seek {
     ) -> Result<Result<Self, NoProbe>> {
         let (table, mut rest) = (quote(&part.table), part.filter());
         if part.key.only_name().is_none() {
-            rest += &format!(" AND lower({}) = lower({{key}})", key_expression(part));
+            rest += &format!(
+                " AND lower(convert({} USING utf8mb4)) = lower({{key}})",
+                key_expression(part)
+            );
         }
         let columns: Vec<_> = part.key.names().map(quote).collect();
         // The last column is likely to be the most selective.
@@ -227,7 +230,7 @@ impl Seek {
 }
 
 async fn uses_index(connection: &mut Conn, select: &str) -> Result<Result<bool, NoProbe>> {
-    const SMALL_TABLE_ROWS: u64 = 100;
+    const MAX_ROWS_READ: u64 = 10_000;
     let select = PLACES.replace_all(select, "'1'");
     let steps: Vec<Row> = match connection
         .query(format!("EXPLAIN FORMAT=TRADITIONAL {select}"))
@@ -240,10 +243,9 @@ async fn uses_index(connection: &mut Conn, select: &str) -> Result<Result<bool, 
     };
     Ok(Ok(!steps.iter().any(|step| {
         let field = |name| step.get::<Option<String>, _>(name).flatten().unwrap_or_default();
-        // A small table is read whole although it has an index.
-        let is_small = !field("possible_keys").is_empty()
-            && field("rows").parse().is_ok_and(|rows: u64| rows <= SMALL_TABLE_ROWS);
-        matches!(&*field("type"), "ALL" | "index") && !is_small
+        // A table is read whole although it has an index, if it is small or most of it matches.
+        matches!(&*field("type"), "ALL" | "index") && field("possible_keys").is_empty()
+            || field("rows").parse().is_ok_and(|rows: u64| rows > MAX_ROWS_READ)
             || field("Extra").contains("skip scan")
     })))
 }

@@ -118,7 +118,12 @@ impl Seek {
         for (column, name) in names.iter().enumerate().rev() {
             let (Plan { numeric, textual, is_binary, .. }, name) =
                 (Plan::for_column(connection, &part.table, name)?, quote(name));
-            if let Err(cause) = key_queries.check_probe(part, numeric || is_binary) {
+            // Such a column may also hold text, which has several spellings.
+            let first = format!(
+                "SELECT 1 FROM (SELECT {name} AS id FROM {table} LIMIT 1) WHERE typeof(id) = 'blob' AND length(id) = 16"
+            );
+            let has_one_spelling = numeric || is_binary && connection.prepare(&first)?.exists([])?;
+            if let Err(cause) = key_queries.check_probe(part, has_one_spelling) {
                 return Ok(Err(cause));
             }
             let begins = |collation: &str| {
@@ -143,7 +148,7 @@ impl Seek {
                 ),
             };
             let rows = |condition: &str| format!("SELECT 1 FROM {table} WHERE {condition}");
-            let is_exact = key_queries.matching == Match::Exact || numeric || is_binary;
+            let is_exact = key_queries.matching == Match::Exact || has_one_spelling;
             let walk = (textual && !is_exact)
                 .then(|| rows(&begins("BINARY")))
                 .filter(|walk| uses_index(connection, walk));

@@ -178,8 +178,9 @@ impl WalFollower {
     fn new_pages(&mut self, watch: &Watch) -> Option<Vec<(u32, Rows)>> {
         let (before, file, after) = (watch.wal_index()?, watch.file_now()?, watch.wal_index()?);
         let (old_file, old_index) = std::mem::replace(&mut self.database, (file, before));
-        // Only a checkpoint may write the database itself. Anything else is a copy over it.
-        if file != old_file && !after.has_checkpointed_since(&old_index) {
+        // Only a checkpoint may write the database itself. Anything else is a copy over it, and
+        // so may be a write while the WAL is empty, which is when backups are restored that way.
+        if file != old_file && (!after.has_checkpointed_since(&old_index) || after.frames == 0) {
             return None;
         }
         let (pages, index) = (0..ATTEMPTS).find_map(|_| {

@@ -12,7 +12,7 @@ use crate::harness::*;
 
 type Fault = fn(&Stage, &mut Rng);
 
-pub const FAULTS: [(&str, Fault); 19] = [
+pub const FAULTS: [(&str, Fault); 21] = [
     ("kill -9", |stage, _| stage.gates[1].lock().restart("KILL", || {})),
     ("restart", |stage, _| stage.gates[1].lock().restart("TERM", || {})),
     ("reload", |stage, random| stage.gates[random.usize(..2)].lock().signal("HUP")),
@@ -29,6 +29,14 @@ pub const FAULTS: [(&str, Fault); 19] = [
     ("database file replaced", replace_database),
     ("change log emptied", empty_change_log),
     ("PostgreSQL crashed", |stage, _| stage.postgres.lock().restart("")),
+    ("PgBouncer restarted", |stage, _| {
+        let pooler = &mut stage.pooler.lock();
+        pooler.stop();
+        pooler.start("pgbouncer settings");
+    }),
+    ("WAL vacuumed and truncated", |stage, _| {
+        stage.execute(1, "VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    }),
     ("MariaDB restarted", |stage, _| stage.mariadb.lock().restart("")),
     ("MariaDB paused", |stage, _| {
         let database = stage.mariadb.lock();
@@ -148,5 +156,5 @@ fn replace_database(stage: &Stage, _: &mut Rng) {
 fn empty_change_log(stage: &Stage, _: &mut Rng) {
     let log = format!("bloomgate_{CHANGE_LOG}");
     stage.execute(0, &format!("BEGIN IMMEDIATE; DELETE FROM {log}; INSERT INTO {log} (nonce) VALUES (random()); COMMIT"));
-    stage.execute(3, &format!("DELETE FROM bloomgate.log_{CHANGE_LOG}"));
+    stage.execute(4, &format!("DELETE FROM bloomgate.log_{CHANGE_LOG}"));
 }

@@ -1,4 +1,4 @@
-//! Two gates over six sets, with writers and readers, while one fault follows another.
+//! Two gates over nine sets, with writers and readers, while one fault follows another.
 //!
 //! Each fault comes once, or as often as fits into `CHAOS_SECONDS`.
 

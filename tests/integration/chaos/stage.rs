@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-pub const SETS: [&str; 6] = ["logged", "probed", "rollback", "postgres", "mariadb", "export"];
+pub const SETS: [&str; 9] =
+    ["logged", "wal", "rollback", "probed", "postgres", "pooled", "mariadb", "directory", "export"];
 /// Each set always has about this many keys: the latest that were written.
 pub const WINDOW: usize = 5000;
 
@@ -26,9 +27,12 @@ pub struct Stage {
     pub gates: [Mutex<Gate>; 2],
     pub addresses: [SocketAddr; 2],
     pub moods: Arc<Moods>,
-    pub sqlite: [Mutex<Sqlite>; 3],
+    pub sqlite: [Mutex<Sqlite>; 4],
     pub postgres: Mutex<Postgres>,
+    /// Stands before a second table of PostgreSQL, which has no change log.
+    pub pooler: Mutex<Daemon>,
     pub mariadb: Mutex<Mariadb>,
+    pub files: TempDir,
     pub redis: Mutex<Redis>,
     /// How each gate reaches Redis.
     pub redis_names: [Relay; 2],
@@ -64,12 +68,19 @@ fn write_export(folder: &TempDir, end: usize, time: SystemTime) {
 
 impl Stage {
     pub fn new() -> Self {
-        let sqlite = ["wal", "wal", "delete"].map(|mode| Sqlite::new(mode, WINDOW));
+        let sqlite = ["wal", "wal", "delete", "delete"].map(|mode| Sqlite::new(mode, WINDOW));
         let (postgres, mariadb, redis) =
             (Postgres::new(WINDOW), Mariadb::new(WINDOW), Redis::start());
         [&sqlite[0] as &dyn Database, &sqlite[2], &postgres]
             .iter()
             .for_each(|database| database.changelog("install"));
+        postgres.execute(
+            "CREATE TABLE pooled (name text UNIQUE); INSERT INTO pooled SELECT name FROM users",
+        );
+        let (pooler, files) =
+            (start_pgbouncer(&postgres, "transaction"), tempfile::tempdir().unwrap());
+        (0..WINDOW)
+            .for_each(|number| std::fs::write(files.path().join(stored(number)), "").unwrap());
         let (exports, moods) = (tempfile::tempdir().unwrap(), Arc::<Moods>::default());
         write_export(&exports, WINDOW, SystemTime::now());
 
@@ -81,10 +92,14 @@ impl Stage {
         };
         let definitions = [
             live(&sqlite[0], "filter: cuckoo"),
-            live(&sqlite[1], "match: exact"),
+            live(&sqlite[1], "match: loose"),
             live(&sqlite[2], "filter: bloom"),
+            live(&sqlite[3], "match: case_insensitive"),
             live(&postgres, "filter: counting"),
+            live(&Indirect(&postgres, pooler.port), "match: case_insensitive")
+                .replace("users", "pooled"),
             live(&mariadb, "match: exact"),
+            format!("source: {{ directory: {} }}, freshness: live", files.path().display()),
             format!(
                 "source: {{ file: {}/keys }}, freshness: snapshot, export_lag: 100ms, writes: [{{ method: PUT, path: '/export/{{key}}' }}]",
                 exports.path().display()
@@ -126,7 +141,9 @@ impl Stage {
             moods,
             sqlite: sqlite.map(Mutex::new),
             postgres: postgres.into(),
+            pooler: pooler.into(),
             mariadb: mariadb.into(),
+            files,
             redis: redis.into(),
             redis_names,
             disk,
@@ -134,11 +151,12 @@ impl Stage {
         }
     }
 
-    /// Runs SQL in the database of any set but the last.
+    /// Runs SQL in the database of a set.
     pub fn execute(&self, set: usize, sql: &str) {
         match set {
-            0..3 => self.sqlite[set].lock().execute(sql),
-            3 => self.postgres.lock().execute(sql),
+            0..4 => self.sqlite[set].lock().execute(sql),
+            4 => self.postgres.lock().execute(sql),
+            5 => self.postgres.lock().execute(&sql.replace("users", "pooled")),
             _ => self.mariadb.lock().execute(sql),
         }
     }

@@ -128,6 +128,10 @@ fn write(stage: &Stage, readers: &mut [Reader; 2], number: usize) -> bool {
             .first()
             .is_some_and(|response| response.status() == 200);
     }
+    if SETS[set] == "directory" {
+        std::fs::rename(stage.files.path().join(old), stage.files.path().join(new)).unwrap();
+        return true;
+    }
     stage.execute(
         set,
         &match number % 2 {

@@ -24,6 +24,9 @@ pub trait Database {
 
     fn execute(&self, sql: &str);
 
+    /// Runs SQL on a connection of its own.
+    fn another_writer(&self) -> Box<dyn Fn(&str) + Send>;
+
     fn set(&self, settings: &str) -> String {
         let source = format!("{{ {}, table: users, column: name }}", self.location());
         format!("sets:\n  users: {{ source: {source}, freshness: live, {settings} }}")
@@ -79,5 +82,11 @@ impl Database for Sqlite {
     #[track_caller]
     fn execute(&self, sql: &str) {
         self.connection.execute_batch(sql).unwrap();
+    }
+
+    fn another_writer(&self) -> Box<dyn Fn(&str) + Send> {
+        let connection = Connection::open(&self.path).unwrap();
+        connection.execute_batch("PRAGMA busy_timeout = 30000; PRAGMA synchronous = off").unwrap();
+        Box::new(move |sql| connection.execute_batch(sql).unwrap())
     }
 }

@@ -8,6 +8,8 @@ mod demo;
 mod disk;
 mod gate;
 mod http;
+mod mariadb;
+mod postgres;
 mod relay;
 mod servers;
 mod service;
@@ -19,10 +21,10 @@ pub use demo::Demo;
 pub use disk::SmallDisk;
 pub use gate::{Gate, TOKEN, bloomgate};
 pub use http::{Client, Message};
+pub use mariadb::Mariadb;
+pub use postgres::{Indirect, Postgres, start_pgbouncer};
 pub use relay::Relay;
-pub use servers::{
-    Daemon, Mariadb, Postgres, Redis, free_port, make_certificates, run, send_signal,
-};
+pub use servers::{Daemon, Redis, free_port, make_certificates, run, send_signal};
 pub use service::{Latch, Service, directory, respond};
 
 pub const USER_ROUTE: &str = "routes: [{ name: user, path: '/users/{key}', set: users }]";
@@ -65,6 +67,14 @@ impl Scene {
         scene
     }
 
+    /// A gate that is already answering, over a live set with this source and these settings.
+    pub fn from_source(source: &str, settings: &str) -> Self {
+        let set = format!("sets: {{ users: {{ source: {source}, freshness: live, {settings} }} }}");
+        let mut scene = Self::start(Service::start(directory), &format!("{set}\n{USER_ROUTE}"));
+        scene.await_answers();
+        scene
+    }
+
     pub fn start(service: Service, yaml: &str) -> Self {
         Self::start_under("", service, yaml)
     }
@@ -90,6 +100,23 @@ impl Scene {
         self.client.get(&target).status() == 404 && !self.service.has_seen(&target)
     }
 
+    /// On a loaded machine a database can be slower than the service, so such misses do not count.
+    pub fn spares_a_miss(&mut self) -> bool {
+        let mut is_spared = false;
+        eventually("the source is fast enough", || {
+            let target = format!("/users/{}", missing());
+            let response = self.client.get(&target);
+            is_spared = response.status() == 404 && !self.service.has_seen(&target);
+            response.reason() != "slow_source"
+        });
+        is_spared
+    }
+
+    /// How the first set follows changes.
+    pub fn following(&self) -> String {
+        self.gate.set_status()["tracking"]["method"].as_str().unwrap_or_default().into()
+    }
+
     #[track_caller]
     pub fn await_answers(&mut self) {
         eventually("a miss is answered locally", || self.denies(&missing()));
@@ -97,7 +124,7 @@ impl Scene {
 
     /// The share of this many new misses that the service is spared.
     pub fn spared(&mut self, misses: usize) -> f64 {
-        (0..misses).filter(|_| self.denies(&missing())).count() as f64 / misses as f64
+        (0..misses).filter(|_| self.spares_a_miss()).count() as f64 / misses as f64
     }
 
     #[track_caller]
@@ -112,7 +139,8 @@ impl Scene {
     #[track_caller]
     pub fn assert_finds(&mut self, key: &str) {
         let response = self.client.get(&format!("/users/{key}"));
-        let reasons = ["maybe", "cache_hit", "odd_key", "no_filter", "stale", "open_write"];
+        let reasons =
+            ["maybe", "cache_hit", "odd_key", "no_filter", "stale", "slow_source", "open_write"];
         assert!(
             response.status() == 200 && reasons.contains(&response.reason()),
             "wrong absent for {key}: {response:?} {}",

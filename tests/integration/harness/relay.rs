@@ -43,6 +43,10 @@ impl Relay {
         self.state.lock().target = target;
     }
 
+    pub fn delay_each_way(&self, delay: Duration) {
+        self.state.lock().delay = delay;
+    }
+
     pub fn close_connections(&self) {
         self.state.lock().clients.drain(..).for_each(|client| _ = client.shutdown(Shutdown::Both));
     }
