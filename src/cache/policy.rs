@@ -22,7 +22,11 @@ pub struct Freshness {
 }
 
 fn cache_control(headers: &[Header]) -> Option<CacheControl> {
-    let values = values(headers, "cache-control").flat_map(http::HeaderValue::from_bytes);
+    directives(headers, "cache-control")
+}
+
+fn directives(headers: &[Header], name: &str) -> Option<CacheControl> {
+    let values = values(headers, name).flat_map(http::HeaderValue::from_bytes);
     CacheControl::from_headers_named(
         "cache-control",
         &values.map(|value| (CACHE_CONTROL, value)).collect::<HeaderMap>(),
@@ -38,14 +42,13 @@ pub(super) fn date(value: &[u8]) -> Option<SystemTime> {
 }
 
 fn forbids_reuse(control: Option<&CacheControl>, headers: &[Header]) -> bool {
-    let says_so = match control {
-        Some(control) => {
-            ["private", "no-store", "no-cache"].iter().any(|name| control.has_key(name))
-        }
-        None => {
-            text(headers, "pragma").is_some_and(|pragma| pragma.eq_ignore_ascii_case("no-cache"))
-        }
+    let forbids = |control: &CacheControl| {
+        ["private", "no-store", "no-cache"].iter().any(|name| control.has_key(name))
     };
+    let is_pragma =
+        || text(headers, "pragma").is_some_and(|pragma| pragma.eq_ignore_ascii_case("no-cache"));
+    let says_so = control.map_or_else(is_pragma, forbids)
+        || directives(headers, "cdn-cache-control").as_ref().is_some_and(forbids);
     says_so || text(headers, "set-cookie").is_some() || varies_on_everything(headers)
 }
 

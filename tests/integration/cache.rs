@@ -75,6 +75,7 @@ fn nothing_is_kept_unless_the_service_or_the_route_says_so() {
         ("", respond(200, &["Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT"], ""), 2),
         ("cache: { ttl: 1m }", respond(200, &[], ""), 1),
         ("cache: { ttl: 1m }", respond(200, &["Cache-Control: private"], ""), 2),
+        ("", respond(200, &[FRESH, "CDN-Cache-Control: private"], ""), 2),
         ("cache: false", respond(200, &[FRESH], ""), 2),
         ("", respond(200, &[FRESH, "Set-Cookie: a=1"], ""), 2),
         ("", respond(200, &[FRESH], &"x".repeat(2 << 20)), 2),

@@ -93,7 +93,7 @@ fn a_list_of_integers_answers_only_their_one_spelling() {
         over("command: [printf, 'id,n\\n7,a\\n8,b\\n'], column: id", "freshness: snapshot");
     let mut numbers = 100..;
     eventually("answers", || scene.denies(&numbers.next().unwrap().to_string()));
-    assert!(!scene.denies("7") && !scene.denies("007") && scene.gate.forwards("odd_key") == 1.0);
+    assert!(!scene.denies("7") && !scene.denies("007") && scene.gate.forwards("maybe") == 2.0);
 }
 
 #[test]

@@ -30,8 +30,7 @@ fn guard(application: &Daemon, options: &str) -> Gate {
 /// Follows every link and redirect from these targets, and returns how many there were.
 fn assert_same_statuses(application: &Daemon, gate: &Gate, starts: &[&str]) -> usize {
     let link = Regex::new(r#"(?:http://api\.test|href=["'])(/[^\s"'<>#\\]*)"#).unwrap();
-    let (mut direct, mut guarded) =
-        (Client::new(([127, 0, 0, 1], application.port).into()), gate.client());
+    let (address, mut guarded) = (([127, 0, 0, 1], application.port).into(), gate.client());
     let mut waiting: Vec<String> = starts.iter().map(|target| target.to_string()).collect();
     let mut seen = BTreeSet::new();
     while let Some(target) = waiting.pop() {
@@ -41,7 +40,7 @@ fn assert_same_statuses(application: &Daemon, gate: &Gate, starts: &[&str]) -> u
         {
             continue;
         }
-        let response = direct.get(&target);
+        let response = Client::new(address).get(&target);
         assert_eq!(guarded.get(&target).status(), response.status(), "{target}");
         let text = format!(
             "{} {}",
