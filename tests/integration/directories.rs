@@ -10,7 +10,10 @@ use crate::harness::*;
 fn scene_over(folder: &Path) -> Scene {
     create_dir_all(folder).unwrap();
     write(folder.join(stored(0)), "").unwrap();
-    Scene::from_source(&format!("{{ directory: {}, extract: '([^/]+)$' }}", folder.display()), "")
+    Scene::from_source(
+        &format!("{{ directory: {}, extract: '([^/]+)$' }}", folder.display()),
+        "capacity: 1000000",
+    )
 }
 
 #[test]
@@ -49,16 +52,15 @@ fn files_whose_events_the_kernel_dropped_are_found() {
     let queue = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     let last = queue.trim().parse::<usize>().unwrap() + 100;
     scene.gate.signal("STOP");
-    // Renames fill the queue without filling the filter, whose growth would cause a scan too.
     for number in 0..last {
         rename(root.path().join(stored(number % 2)), root.path().join(stored(1 - number % 2)))
             .unwrap();
     }
-    write(root.path().join(stored(7)), "").unwrap();
+    (7..9).for_each(|number| write(root.path().join(stored(number)), "").unwrap());
     scene.gate.signal("CONT");
     scene.assert_finds(&stored(7));
     scene.assert_spares_misses();
-    scene.assert_finds(&stored(7));
+    scene.assert_finds(&stored(8));
 }
 
 #[test]

@@ -4,13 +4,14 @@ use crate::harness::*;
 
 #[test]
 fn keys_are_found_across_checkpoints_and_restarts_of_the_log() {
-    let database = Sqlite::new("wal", 100);
+    let database = Sqlite::new("wal", 20_000);
     let mut scene = Scene::over(&database, "");
     let mut random = fastrand::Rng::with_seed(1);
-    for first in (1000..2000).step_by(5) {
+    for first in (50_000..51_000).step_by(5) {
         // The gate is asked only after several commits, which a restarted log may have overwritten.
         for number in first..first + 5 {
-            database.insert(&stored(number));
+            // Each key lies on another leaf than the last, so that no later page shows it.
+            database.rename(&stored(number * 997 % 20_000), &stored(number));
             let mode = random.choice(["PASSIVE", "FULL", "RESTART", "TRUNCATE"]).unwrap();
             if random.u8(..4) == 0 {
                 database.execute(&format!(
@@ -83,9 +84,13 @@ fn a_backup_that_is_copied_over_a_checkpointed_file_is_noticed() {
     let (database, backup) = (Sqlite::new("wal", 10), Sqlite::new("wal", 20));
     backup.execute("PRAGMA wal_checkpoint(TRUNCATE)");
     let mut scene = Scene::over(&database, "");
+    // Between two polls, the checkpoint could pass for the cause of the copy's writes.
+    scene.gate.signal("STOP");
     database.execute("PRAGMA wal_checkpoint(TRUNCATE)");
     // A copy in this process would drop its locks on the file.
     run(std::process::Command::new("cp").args([&backup.path, &database.path]));
+    scene.gate.signal("CONT");
     scene.assert_finds(&stored(15));
     scene.assert_spares_misses();
+    scene.assert_finds(&stored(16));
 }
