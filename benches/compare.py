@@ -93,13 +93,13 @@ def against_map(
 
 def busy(arena: Arena) -> Contest:
     load, servers = Load(misses(arena), 1), {"bloomgate, idle database": arena.bloomgate()}
-    for name in ["change log", "probe"]:
+    for name in ["change log", "WAL"]:
         file = name.replace(" ", "_")
         shutil.copy(arena.folder / "app.db", arena.folder / file)
         servers[f"bloomgate, {name}"] = arena.bloomgate(
             SQLITE.replace("app.db", file),
             "freshness: live, match: exact",
-            changelog=name != "probe",
+            changelog=name != "WAL",
         )
         arena.start([*API, file], 0, LOAD_CORE)
     return load, servers

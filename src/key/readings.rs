@@ -21,7 +21,10 @@ pub fn other_readings(key: &str, matching: Match, probed: Match) -> Option<Vec<S
         let octal = u64::from_str_radix(digits, 8).map(|number| number.to_string());
         readings.extend([digits.into()].into_iter().chain(octal));
     }
-    for (count, stem) in [key].into_iter().chain(stems(key)).enumerate() {
+    let has_marks = !all_bytes(key, |byte| byte.is_ascii_alphanumeric());
+    for (count, stem) in
+        [key].into_iter().chain(stems(if has_marks { key } else { "" })).enumerate()
+    {
         if count > MAX_STEMS {
             return None;
         }
@@ -30,7 +33,9 @@ pub fn other_readings(key: &str, matching: Match, probed: Match) -> Option<Vec<S
             add_transliterations(stem, &mut readings)?;
         }
     }
-    readings.extend(as_slug(key).filter(|_| probed != Match::Loose));
+    if has_marks && probed != Match::Loose {
+        readings.extend(as_slug(key));
+    }
     Some(readings)
 }
 
@@ -53,8 +58,7 @@ fn as_slug(key: &str) -> Option<String> {
 /// What is left without each suffix, as `ann` of `ann.json` or `ann@2x`. A number is no suffix.
 pub fn stems(key: &str) -> impl Iterator<Item = &str> {
     let is_mark = |byte: u8| matches!(byte, b'.' | b'@' | b':' | b'+');
-    let has_marks = !all_bytes(key, |byte| !is_mark(byte));
-    let name = if has_marks { key.rfind('/').map_or(1, |slash| slash + 2) } else { key.len() };
+    let name = key.bytes().rposition(|byte| byte == b'/').map_or(1, |slash| slash + 2);
     (name..key.len()).rev().filter(move |at| is_mark(key.as_bytes()[*at])).filter_map(move |at| {
         let mut suffix = key.bytes().skip(at + 1).take_while(|byte| !is_mark(*byte)).peekable();
         (suffix.peek().is_none() || !suffix.all(|byte| byte.is_ascii_digit())).then(|| &key[..at])

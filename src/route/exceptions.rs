@@ -34,7 +34,8 @@ impl Exceptions {
     }
 
     pub(super) fn contains(&self, key: &str) -> bool {
-        self.has_exactly(key) || stems(key).any(|stem| self.has_exactly(stem))
+        (!self.folded.is_empty() || self.globs.is_some())
+            && (self.has_exactly(key) || stems(key).any(|stem| self.has_exactly(stem)))
     }
 
     fn has_exactly(&self, key: &str) -> bool {

@@ -65,7 +65,8 @@ impl Pattern {
         let mut values: Values = match &self.rest {
             Rest::Nothing => rest.is_empty().then(Values::new)?,
             Rest::Placeholder { suffix, spans_segments } => {
-                let value = rest.strip_suffix(suffix)?;
+                // With AVX-512, comparing with an empty `String` costs as much as the rest of routing.
+                let value = if suffix.is_empty() { rest } else { rest.strip_suffix(suffix)? };
                 (!value.is_empty() && (*spans_segments || !value.contains('/')))
                     .then(|| smallvec![value])?
             }
