@@ -44,7 +44,7 @@ enum Command {
     /// Run a sample service, its database, the proxy and some traffic
     Demo(demo::Arguments),
     /// Write a config for a known application, or for a source and a service
-    Init(init::Arguments),
+    Init(Box<init::Arguments>),
     /// Test a config against its sources and its service
     Check(check::Arguments),
     /// Say what would become of a request, and why
@@ -116,7 +116,7 @@ pub fn main() -> ExitCode {
     let result = match command {
         Command::Serve(arguments) => block_on(serve::run(arguments)),
         Command::Demo(arguments) => block_on(demo::run(arguments)),
-        Command::Init(arguments) => init::run(arguments),
+        Command::Init(arguments) => init::run(*arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Changelog(arguments) => changelog::run(arguments),
