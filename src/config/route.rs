@@ -255,8 +255,8 @@ impl RouteConfig {
             written: written.transpose().context("absent")?,
             absent_status,
             trust_credentials_for: self.trust_credentials_for,
-            // A key in a body is no part of a path, so it cannot be the name of another route.
             asks_retries: self.ask_first != Some(false),
+            // A key in a body is no part of a path, so it cannot be the name of another route.
             asks_words_first: self
                 .ask_first
                 .unwrap_or(!matches!(self.key, Some(KeyConfig::Body(_)))),

@@ -73,6 +73,7 @@ fn keeps_the_contract_with_a_probe(database: &dyn Database) {
     loose.gate.await_set("advice", |set| {
         set["tracking"]["advice"].to_string().contains("match: case_insensitive")
     });
+    eventually("the warning", || loose.gate.log().contains("match: case_insensitive"));
     database.insert("Yes-70000000");
     loose.assert_finds("yes70000000");
 
@@ -186,7 +187,7 @@ fn postgres_through_pgbouncer() {
         [("transaction", "probe"), ("transaction", "change_log"), ("session", "probe")]
     {
         let database = Postgres::new(100);
-        let pooler = start_pgbouncer(&database, mode);
+        let pooler = start_pgbouncer(database.daemon.port, mode);
         let pooled = Indirect(&database, pooler.port);
         if method == "change_log" {
             pooled.changelog("install");

@@ -62,6 +62,21 @@ fn a_new_primary_is_noticed_although_the_old_one_stays_up() {
 }
 
 #[test]
+fn a_new_primary_behind_a_pooler_is_noticed() {
+    let (old, new) = (Postgres::new(10), Postgres::new(20));
+    let target = Relay::to(old.daemon.port);
+    let pooler = start_pgbouncer(target.port, "transaction");
+    let mut scene = Scene::over(&Indirect(&old, pooler.port), "");
+    // Both servers have run as many transactions, so their snapshots look alike.
+    scene.gate.signal("STOP");
+    target.point_to(new.daemon.port);
+    target.close_connections();
+    scene.gate.signal("CONT");
+    scene.assert_spares_misses();
+    scene.assert_finds(&stored(15));
+}
+
+#[test]
 fn a_mysql_reader_is_refused_and_a_galera_node_is_made_to_catch_up() {
     let mut database = Mariadb::new(10);
     // Galera keeps its own tables there.

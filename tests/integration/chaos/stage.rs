@@ -78,7 +78,7 @@ impl Stage {
             "CREATE TABLE pooled (name text UNIQUE); INSERT INTO pooled SELECT name FROM users",
         );
         let (pooler, files) =
-            (start_pgbouncer(&postgres, "transaction"), tempfile::tempdir().unwrap());
+            (start_pgbouncer(postgres.daemon.port, "transaction"), tempfile::tempdir().unwrap());
         (0..WINDOW)
             .for_each(|number| std::fs::write(files.path().join(stored(number)), "").unwrap());
         let (exports, moods) = (tempfile::tempdir().unwrap(), Arc::<Moods>::default());

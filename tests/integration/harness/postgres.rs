@@ -112,12 +112,12 @@ impl Database for Indirect<'_> {
     }
 }
 
-pub fn start_pgbouncer(database: &Postgres, mode: &str) -> Daemon {
+pub fn start_pgbouncer(server_port: u16, mode: &str) -> Daemon {
     let mut daemon = Daemon::new("KILL");
     let settings = format!(
         "[databases]\npostgres = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\n\
          unix_socket_dir =\nauth_type = md5\nauth_file = users\npool_mode = {mode}\nserver_round_robin = 1\nmin_pool_size = 3\n",
-        database.daemon.port, daemon.port
+        server_port, daemon.port
     );
     std::fs::write(daemon.path("settings"), settings).unwrap();
     std::fs::write(daemon.path("users"), r#""admin" "s3cret""#).unwrap();
