@@ -73,27 +73,36 @@ fn add_transliterations(key: &str, readings: &mut Vec<String>) -> Option<()> {
         let plain = spelled_out.iter().fold(lower.clone(), |key, (from, to)| key.replace(from, to));
         readings.extend((plain != lower).then_some(plain));
     }
-    let is_digraph = |pair: &[u8]| {
-        matches!([pair[0] | 0x20, pair[1] | 0x20], [b'a' | b'o' | b'u', b'e'] | [b'a', b'a'])
-    };
-    if !key.as_bytes().windows(2).any(is_digraph) {
+    if digraph_ends(key).next().is_none() {
         return Some(());
     }
-    let folded =
-        String::from_utf8_lossy(Match::Loose.fold(key, &mut FoldBuffer::new())).into_owned();
-    let pairs = folded.as_bytes().windows(2).enumerate();
-    let seconds: Vec<usize> =
-        pairs.filter(|(_, pair)| is_digraph(pair)).map(|(at, _)| at + 1).collect();
+    let mut buffer = FoldBuffer::new();
+    let folded = str::from_utf8(Match::Loose.fold(key, &mut buffer)).ok()?;
+    let seconds: Vec<usize> = digraph_ends(folded).collect();
     if seconds.len() > MAX_DIGRAPHS {
         return None;
     }
     for choice in 1..1usize << seconds.len() {
-        let is_dropped =
-            |at| seconds.iter().enumerate().any(|(bit, own)| *own == at && choice >> bit & 1 == 1);
-        let letters = folded.char_indices().filter(|(at, _)| !is_dropped(*at));
-        readings.push(letters.map(|(_, letter)| letter).collect());
+        let mut reading = folded.to_owned();
+        for (bit, at) in seconds.iter().enumerate().rev() {
+            if choice >> bit & 1 == 1 {
+                reading.remove(*at);
+            }
+        }
+        readings.push(reading);
     }
     Some(())
+}
+
+/// The places of the second letters of `ae`, `oe`, `ue` and `aa`.
+fn digraph_ends(key: &str) -> impl Iterator<Item = usize> {
+    let ends = key.as_bytes().windows(2).map(|pair| {
+        let (first, second) = (pair[0] | 0x20, pair[1] | 0x20);
+        // Without branches, as text is too irregular for them to be predicted.
+        (second == b'e') & ((first == b'o') | (first == b'u'))
+            | (first == b'a') & ((second == b'e') | (second == b'a'))
+    });
+    ends.enumerate().filter_map(|(at, is_end)| is_end.then_some(at + 1))
 }
 
 #[cfg(test)]
