@@ -62,6 +62,9 @@ fn no_fault_causes_a_wrong_answer_and_local_answers_resume_after_each() {
         while recoveries.is_empty() || started.elapsed() < duration {
             let mut round = FAULTS;
             random.shuffle(&mut round);
+            // A gate that loses its journal returns as a new replica, and a Redis that restarts
+            // soon afterwards waits for the old one until an operator dismisses it.
+            round.sort_by_key(|(name, _)| *name == "damaged state_dir");
             for (name, inject) in round {
                 inject(&stage, &mut random);
                 recoveries.entry(name).or_default().push(await_answers(&stage, &history, name));
